@@ -1,0 +1,82 @@
+"""The frontier integral on cells (Liu et al. 2021), and its delete-one jackknife."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchmetrics_frontier.estimation.estimators import Counts, Estimator
+from torchmetrics_frontier.rows import Floats
+
+_SERIES = [2 / (4 * j * j - 1) for j in range(8, 0, -1)] + [0.0]
+
+
+def integral_terms(p: Floats, q: Floats) -> Floats:
+    """Each cell's share of the integral, (p + q)/2 − pq·ln(p/q)/(p − q).
+
+    That form cancels as p → q, where the series (p + q)/2 · Σ 2δ^(2j)/(4j² − 1) in δ = (p − q)/(p + q) takes over.
+    """
+    mean = (p + q) / 2
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gap = ((p - q) / (p + q)) ** 2
+        overlap = np.where((p > 0) & (q > 0), p * q * ((np.log(p) - np.log(q)) / (p - q)), 0.0)
+    return np.where(gap < 0.01, mean * np.polyval(_SERIES, gap), mean - overlap)
+
+
+def jackknife(counts: Counts) -> tuple[Floats, float]:
+    """The bias-corrected terms and the variance of their sum.
+
+    All rows of a cell give the same leave-one-out value, so this costs O(k).
+    """
+    terms = integral_terms(counts.real / counts.real.sum(), counts.fake / counts.fake.sum())
+    corrected, variance = terms.copy(), 0.0
+    for own, other in (counts, counts[::-1]):
+        size, fixed = own.sum(), other / other.sum()
+        if size < 2:
+            continue
+        if_left_elsewhere = integral_terms(own / (size - 1), fixed)
+        change_if_left_here = integral_terms(np.maximum(own - 1, 0) / (size - 1), fixed) - if_left_elsewhere
+        share = own / size
+        corrected += (size - 1) * (terms - if_left_elsewhere - share * change_if_left_here)
+        variance += (size - 1) * share @ (change_if_left_here - share @ change_if_left_here) ** 2
+    return corrected, float(variance)
+
+
+@dataclass(frozen=True)
+class IntegralScore:
+    """The frontier integral of one or more quantizations of the same rows."""
+
+    estimator: Estimator
+
+    @classmethod
+    def parse(cls, estimator: str | float) -> "IntegralScore":
+        return cls(Estimator.parse(estimator, allow_jackknife=True))
+
+    def __call__(self, runs: Sequence[Counts]) -> float:
+        if not runs:
+            return math.nan
+        value = np.mean([integral_terms(*self.estimator(run)).sum() for run in runs])
+        if self.estimator.is_jackknife:
+            # A floor at 0 would tie good checkpoints. This one keeps them ordered.
+            value = max(np.mean([jackknife(run)[0].sum() for run in runs]), value / 100)
+        return min(1.0, float(value))
+
+    def stderr(self, runs: Sequence[Counts]) -> float:
+        """The jackknife's standard error, as the root mean square over runs."""
+        return math.sqrt(np.mean([jackknife(run)[1] for run in runs])) if runs else math.nan
+
+    def split(self, runs: Sequence[Counts]) -> tuple[float, float]:
+        """The parts of the value from cells where the model has too little mass, and too much."""
+        value = self(runs)
+        if not value > 0:
+            return value, value
+        plain, corrected = np.zeros(2), np.zeros(2)
+        for run in runs:
+            p, q = self.estimator(run)
+            sides = np.stack([p > q, p < q])
+            plain += sides @ integral_terms(p, q)
+            corrected += sides @ jackknife(run)[0]
+        parts = corrected if self.estimator.is_jackknife and (corrected > 0).all() else plain
+        missing = value * float(parts[0] / parts.sum())
+        return missing, value - missing

@@ -1,0 +1,22 @@
+"""Results as float64 tensors."""
+
+from typing import Any, TypeVar, overload
+
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier.estimation.curves import FrontierCurve, PRDCurve
+from torchmetrics_frontier.rows import CPU, working_device
+
+Curve = TypeVar("Curve", FrontierCurve, PRDCurve)
+
+
+@overload
+def as_output(value: float, device: torch.device = CPU) -> Tensor: ...
+@overload
+def as_output(value: float | Curve, device: torch.device = CPU) -> Tensor | Curve: ...
+def as_output(value: Any, device: torch.device = CPU) -> Any:
+    """A scalar tensor or a curve of tensors, on `device` so that NCCL can reduce it."""
+    if isinstance(value, tuple):
+        return type(value)(*(column.to(working_device(device)) for column in value))
+    return torch.tensor(value, dtype=torch.float64, device=working_device(device))

@@ -1,0 +1,1 @@
+"""The torchmetrics classes: state and the host's contract, no mathematics."""

@@ -1,0 +1,1 @@
+"""Rows to cells to counts: fit on a sample, count everywhere."""
