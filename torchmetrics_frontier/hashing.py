@@ -58,6 +58,11 @@ def _is_not_finite(block: Tensor) -> Tensor:
     return ~block.isfinite().all(1)
 
 
+def is_new(keys: Keys) -> NDArray[np.bool_]:
+    """Which keys differ from the one before them."""
+    return np.concatenate([np.ones(min(1, len(keys)), np.bool_), keys[1:] != keys[:-1]])
+
+
 def find(sorted_keys: Keys, keys: Keys) -> NDArray[np.int64]:
     """The index of each of `keys` among `sorted_keys`, or `len(sorted_keys)` where it is absent."""
     index = np.searchsorted(sorted_keys, keys)

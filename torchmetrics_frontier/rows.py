@@ -102,10 +102,6 @@ class Rows:
     def width(self) -> int:
         return math.prod(self.first.shape[1:])
 
-    @property
-    def nbytes(self) -> int:
-        return len(self) and len(self) * self.width * self.first.itemsize
-
     def to(self, device: torch.device) -> "Rows":
         return Rows(batch.to(device) for batch in self.batches)
 

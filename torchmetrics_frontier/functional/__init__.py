@@ -20,6 +20,7 @@ from torchmetrics_frontier.functional.counts import (
     missing_mass_from_counts,
     prd_from_counts,
 )
+from torchmetrics_frontier.functional.pairs import gilbo
 from torchmetrics_frontier.functional.two_sample import divergence_frontier, frontier_integral, mauve, prd
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "frontier_integral",
     "frontier_integral_from_counts",
     "frontier_integral_stderr_from_counts",
+    "gilbo",
     "high_probability_error_bound",
     "mauve",
     "mauve_from_counts",

@@ -29,7 +29,7 @@ def frontier_integral_from_counts(
 
     Example:
         >>> frontier_integral_from_counts([30, 10, 0], [10, 20, 10])
-        tensor(0.2376, dtype=torch.float64)
+        tensor(0.2297, dtype=torch.float64)
     """
     return as_output(IntegralScore.parse(estimator)(_runs(real_counts, fake_counts)))
 

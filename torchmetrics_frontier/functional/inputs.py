@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
@@ -18,9 +19,9 @@ def extract(samples: Any, feature: Feature | None, name: str) -> Tensor:
     """The features of one batch. An empty batch never reaches the extractor."""
     if feature is None:
         return as_batch(samples, f"`{name}`")
-    if hasattr(samples, "__len__") and _length(samples) == 0:
+    if hasattr(samples, "__len__") and count_samples(samples) == 0:
         return torch.empty(0)
-    if hasattr(samples, "__array_interface__") and samples.dtype.kind in "biuf":
+    if isinstance(samples, np.ndarray) and samples.dtype.kind in "biuf":
         samples = as_batch(samples, f"`{name}`")
     return as_batch(call_frozen(feature, samples), "The output of `feature`")
 
@@ -40,7 +41,7 @@ def as_rows(samples: Any, name: str, feature: Feature | None = None, batch_size:
 
 
 def _batches(samples: Any, name: str, size: int) -> Iterator[Any]:
-    total = _length(samples)
+    total = count_samples(samples)
     with tqdm(total=total, desc=f"Features of `{name}`", unit="sample", delay=3, leave=False) as progress:
         for start in range(0, total, size):
             part = slice(start, start + size)
@@ -50,7 +51,7 @@ def _batches(samples: Any, name: str, size: int) -> Iterator[Any]:
             progress.update(min(size, total - start))
 
 
-def _length(samples: Any) -> int:
+def count_samples(samples: Any) -> int:
     if isinstance(samples, str):
         raise TypeError("Samples must be a list of strings, got one string.")
     if isinstance(samples, Mapping):

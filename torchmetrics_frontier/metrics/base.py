@@ -2,6 +2,7 @@
 
 import hashlib
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
@@ -96,8 +97,8 @@ class RowMetric(Metric, Generic[Fit]):
         """The outcome that reads as NaN."""
 
     @abstractmethod
-    def _check_layouts(self, batches: Mapping[str, Tensor]) -> None:
-        """Raise if streams that start with these batches do not belong together."""
+    def _check_streams(self, firsts: Mapping[str, Tensor], lengths: Mapping[str, int]) -> None:
+        """Raise if non-empty streams with these first batches and lengths do not belong together."""
 
     # Storing rows
 
@@ -114,13 +115,14 @@ class RowMetric(Metric, Generic[Fit]):
 
     def _check_room(self, streams: Mapping[str, Stream], additions: Mapping[str, Sequence[Tensor]]) -> None:
         firsts = {name: stream.rows.first for name, stream in streams.items() if stream.rows}
-        needed = sum(stream.rows.nbytes for stream in streams.values())
+        lengths = Counter({name: len(stream.rows) for name, stream in streams.items()})
         for name, batches in additions.items():
             for batch in batches:
                 if layout(firsts.setdefault(name, batch)) != layout(batch):
                     raise ValueError(f"The metric holds {layout(firsts[name])} as `{name}`, got {layout(batch)}.")
-                needed += batch.numel() * stored_dtype(batch).itemsize
-        self._check_layouts(firsts)
+                lengths[name] += len(batch)
+        self._check_streams(firsts, lengths)
+        needed = sum(lengths[name] * first[0].numel() * stored_dtype(first).itemsize for name, first in firsts.items())
         if needed > self.max_bytes:
             raise ValueError(
                 f"The stored rows would take {needed:,} bytes, more than the limit of `max_bytes={self.max_bytes:,}`. "

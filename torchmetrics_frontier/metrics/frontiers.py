@@ -106,7 +106,7 @@ class DivergenceFrontier(TwoSampleMetric):
         >>> metric.update(torch.arange(1000) % 4, real=True)
         >>> metric.update(torch.arange(1000) % 2, real=False)
         >>> metric.compute().diversity_error
-        tensor([0.8220, 0.0050], dtype=torch.float64)
+        tensor([0.8219, 0.0050], dtype=torch.float64)
     """
 
     higher_is_better: bool | None = False

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -16,6 +16,11 @@ from torchmetrics_frontier.metrics.base import RowMetric
 from torchmetrics_frontier.quantization.pipeline import Quantized, quantize
 from torchmetrics_frontier.quantization.recipe import Recipe
 from torchmetrics_frontier.rows import Rows, layout
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from torchmetrics_frontier.plotting import Plot
 
 
 class TwoSampleMetric(RowMetric[Quantized]):
@@ -65,6 +70,24 @@ class TwoSampleMetric(RowMetric[Quantized]):
         with self._fitted() as (quantized, world):
             return self._report(quantized, world)
 
+    def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
+        """Plot one or several results of `compute` or `report`, by default the current one.
+
+        A sequence of scalars is drawn over time, with an error band if they are reports with a standard error.
+        Curves share one axis. A dict gives its keys as labels.
+        """
+        from torchmetrics_frontier import plotting
+
+        return plotting.plot_results(
+            self.report() if val is None else val, type(self).__name__, self.higher_is_better, ax
+        )
+
+    def plot_curve(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
+        """Plot the curves of one or several reports, by default the current one, also if the value is a scalar."""
+        from torchmetrics_frontier import plotting
+
+        return plotting.plot_curves(self.report() if val is None else val, ax)
+
     def _report(self, quantized: Quantized, world: World) -> TwoSampleReport:
         return describe(type(self).__name__, quantized, self._score, self._curve(quantized.runs), self.seed, world)
 
@@ -81,7 +104,7 @@ class TwoSampleMetric(RowMetric[Quantized]):
     def _unscored(self, notes: list[str]) -> Quantized:
         return Quantized(notes)
 
-    def _check_layouts(self, batches: Mapping[str, Tensor]) -> None:
-        if len(set(map(layout, batches.values()))) > 1:
-            real, fake = layout(batches["real"]), layout(batches["fake"])
+    def _check_streams(self, firsts: Mapping[str, Tensor], lengths: Mapping[str, int]) -> None:
+        if len(set(map(layout, firsts.values()))) > 1:
+            real, fake = layout(firsts["real"]), layout(firsts["fake"])
             raise ValueError(f"Both sides must be alike, but the real side has {real} and the fake side has {fake}.")

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from torchmetrics_frontier.distributed import World
-from torchmetrics_frontier.hashing import Keys, find, fingerprint
+from torchmetrics_frontier.hashing import Keys, find, fingerprint, is_new
 from torchmetrics_frontier.rows import Integers, Rows, layout
 
 MIN_ROWS = 10
@@ -60,7 +60,7 @@ class Shard:
         """The distinct keys in ascending order, a position of each, and how often each occurs."""
         order = np.argsort(self.keys)
         ordered = self.keys[order]
-        starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)])
+        starts = np.flatnonzero(is_new(ordered))
         return ordered[starts], order[starts], np.diff(np.r_[starts, len(ordered)])
 
     def count(self, keys: Keys) -> Integers:

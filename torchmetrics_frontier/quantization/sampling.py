@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from torchmetrics_frontier.distributed import World
-from torchmetrics_frontier.hashing import Keys, find, priorities
+from torchmetrics_frontier.hashing import Keys, find, is_new, priorities
 from torchmetrics_frontier.quantization.census import Census, Shard
 from torchmetrics_frontier.rows import Floats, Integers, Rows, allocate
 
@@ -103,7 +103,7 @@ def select(census: Census, size: int, num_cells: int, seed: int, world: World) -
         is_frequent = counts.sum(0) >= frequent
         chosen = np.flatnonzero(is_frequent | (priority < cutoff))
         chosen = chosen[np.lexsort((priority[chosen], ~is_frequent[chosen]))]
-        owners = np.stack(by_rank).max(1).astype(bool).argmax(0)
+        owners = np.asarray(np.argmax([local.any(0) for local in by_rank], 0))
         rates = np.where(is_frequent, float(cutoff) / 2**64, 1.0)
         return Selection(nominees[chosen], owners[chosen], counts[:, chosen], rates[chosen], is_complete)
 
@@ -113,4 +113,4 @@ def select(census: Census, size: int, num_cells: int, seed: int, world: World) -
 
 def _union(parts: list[Keys]) -> Keys:
     keys = np.sort(np.concatenate(parts))
-    return np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
+    return keys[is_new(keys)]
