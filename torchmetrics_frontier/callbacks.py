@@ -164,7 +164,7 @@ class FrontierCallback(_Callback):
                 self.reports[key] = report
                 for part, value in _scalars(report).items():
                     # Every rank has this value already. Syncing only spares the user Lightning's warning.
-                    pl_module.log(f"{stage}/{name}{part}{suffix}", value, sync_dist=True)
+                    pl_module.log(f"{stage}/{name}{part}{suffix}", value, sync_dist=True, add_dataloader_idx=False)
                 if self.figures and trainer.is_global_zero and trainer.loggers:
                     self._log_figures(trainer, key, report, self.metrics[name].higher_is_better)
 

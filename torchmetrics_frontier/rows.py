@@ -50,7 +50,7 @@ def compact_copy(batch: Tensor, device: torch.device) -> Tensor:
 
 
 def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Like `torch.empty`. NumPy asks the kernel for huge pages, which makes the first write three times as fast."""
+    """Like `torch.empty`. NumPy asks the kernel for huge pages, which speeds up the first write."""
     if device.type != "cpu" or not math.prod(shape):
         return torch.empty(shape, dtype=dtype, device=device)
     return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(*shape)

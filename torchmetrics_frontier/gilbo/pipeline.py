@@ -86,7 +86,7 @@ def score(samples: Rows, latents: Rows, recipe: Recipe, generate: Generate | Non
     def fit(parts: list[tuple[Integers, Tensor | None, Tensor | None]]) -> tuple[Any, Tensor, float, TrainingCurve]:
         fit_latents = in_order([(indices, rows) for indices, _, rows in parts])
         with seeded(world.device, recipe.seed, 0):
-            check_distribution(fit_latents[np.unique(split.groups[:fit_end], return_index=True)[1]], prior)
+            check_distribution(fit_latents, split.groups[:fit_end], prior)
             if generate is None:
                 pairs, cut, draw = Pairs(in_order([part[:2] for part in parts]), fit_latents), train_end, None
             else:

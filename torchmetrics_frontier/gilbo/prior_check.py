@@ -4,6 +4,7 @@ An encoder could learn such a mismatch without looking at the samples, and GILBO
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from torchmetrics_frontier import linalg
 from torchmetrics_frontier.gilbo.priors import Prior
+from torchmetrics_frontier.rows import Integers
 
 _FALSE_ALARM = 1e-9
 #: Rounding latents to bfloat16 moves a CDF by less than this.
@@ -19,7 +21,7 @@ _ROUNDING = 0.01
 
 def check_support(latents: Tensor, prior: Prior) -> None:
     """Allow for rounding to bfloat16, and nothing more."""
-    low, high = prior.bounds()
+    low, high = prior.bounds
     if ((latents < low - low.abs() / 128) | (latents > high + high.abs() / 128)).any():
         raise ValueError(
             f"The latents do not follow the declared prior: they range from {latents.min():.3g} to "
@@ -27,33 +29,43 @@ def check_support(latents: Tensor, prior: Prior) -> None:
         )
 
 
-def check_distribution(latents: Tensor, prior: Prior) -> None:
-    """Compare statistics of distinct latents with those of the prior's own draws, by Kolmogorov-Smirnov tests."""
+def check_distribution(latents: Tensor, groups: Integers, prior: Prior) -> None:
+    """Compare statistics of the latents with those of the prior's own draws, by Kolmogorov-Smirnov tests.
+
+    Equal latents share a number in `groups`, and count as one draw.
+    """
     count = max(1000, min(20_000, 2**22 // prior.dims))
-    latents, reference, pilot = latents[:count], prior.sample(count), prior.sample(count)
-    centre = linalg.quantile(pilot[:1000], 0.5)
-    scale = linalg.quantile((pilot[:1000] - centre).abs(), 0.7).clamp(min=1e-30)
-    given, drawn = (((rows - centre) / scale).clamp(-1e6, 1e6) for rows in (latents, reference))
+    sizes = np.bincount(groups[:count])
+    num_draws = float(sizes.sum() ** 2 / np.square(sizes).sum())
+    pilot = prior.sample(1000)
+    centre = linalg.quantile(pilot, 0.5)
+    scale = linalg.quantile((pilot - centre).abs(), 0.7).clamp(min=1e-30)
+    given, drawn = (((rows - centre) / scale).clamp(-1e6, 1e6) for rows in (latents[:count], prior.sample(count)))
 
-    def shape(rows: Tensor) -> Tensor:
-        return (rows.abs().mean(1) / rows.square().mean(1).sqrt()).nan_to_num()[:, None]
-
-    _compare("their distance from the centre", given.norm(dim=1, keepdim=True), drawn.norm(dim=1, keepdim=True))
-    _compare("coordinate {}", given, drawn)
-    if prior.is_factorized:
-        _compare("the mean of their coordinates", given.mean(1, keepdim=True), drawn.mean(1, keepdim=True))
+    statistics: dict[str, Callable[[Tensor], Tensor]] = {
+        "their distance from the centre": lambda rows: rows.square().sum(1, keepdim=True).sqrt(),
+        "coordinate {}": lambda rows: rows,
+    }
+    if prior.is_factorized and prior.dims > 1:
+        statistics["the mean of their coordinates"] = lambda rows: rows.mean(1, keepdim=True)
+        statistics["the weight of their tails"] = _flatness
+    for name, statistic in statistics.items():
+        _compare(name, statistic(given), statistic(drawn), num_draws)
     if 1 < prior.dims <= 1024:
-        _compare("the weight of their tails", shape(given), shape(drawn))
         # Half of the rows pick the directions to look in, and the other half are tested.
-        picking, tested = given[::2].clamp(-10, 10), given[1::2]
-        axes = linalg.principal_axes(picking, torch.float64)[1][:, [0, -1]]
+        picking, tested = given.chunk(2)
+        axes = linalg.principal_axes(picking.clamp(-10, 10), torch.float64)[1][:, [0, -1]]
         # The floor hides rounding along a direction in which the prior itself is flat, as on a simplex.
-        along = [(rows @ axes).abs().clamp(min=0.05) for rows in (tested, drawn)]
-        _compare("the correlation between their coordinates", *along)
+        ours, theirs = ((rows @ axes).abs().clamp(min=0.05) for rows in (tested, drawn))
+        _compare("the correlation between their coordinates", ours, theirs, num_draws / 2)
 
 
-def _compare(statistic: str, given: Tensor, drawn: Tensor) -> None:
-    effective = len(given) * len(drawn) / (len(given) + len(drawn))
+def _flatness(rows: Tensor) -> Tensor:
+    return (rows.abs().mean(1) / rows.square().mean(1).sqrt()).nan_to_num()[:, None]
+
+
+def _compare(statistic: str, given: Tensor, drawn: Tensor, num_draws: float) -> None:
+    effective = num_draws * len(drawn) / (num_draws + len(drawn))
     limit = _ROUNDING + math.sqrt(math.log(2 * given.shape[1] / _FALSE_ALARM) / (2 * effective))
     columns = zip(*(np.sort(rows.T.contiguous().cpu().numpy()) for rows in (given, drawn)), strict=True)
     for index, (ours, theirs) in enumerate(columns):

@@ -1,6 +1,7 @@
 """The prior over latents, and the coordinates in which encoders model them."""
 
 import math
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
@@ -75,6 +76,7 @@ class Prior:
     def to_rows(self, events: Tensor) -> Tensor:
         return events.reshape(len(events), -1).to(self.device, torch.float32)
 
+    @cached_property
     def bounds(self) -> tuple[Tensor, Tensor]:
         """The least and greatest value of each coordinate."""
         support = _elementwise(self.support)
@@ -83,10 +85,13 @@ class Prior:
         return low, high
 
     def encode(self, latents: Tensor) -> Tensor:
-        """Pull latents that rounding put on or past a bound just inside it."""
-        low, high = self.bounds()
-        margin = _TAIL * (high - low).nan_to_num(posinf=1e-20)
-        return latents.clamp(torch.nextafter(low + margin, high), torch.nextafter(high - margin, low))
+        """Move latents that rounding put on or past a bound inside it, by about one step of bfloat16.
+
+        On the bound they would be far out in the other charts, where an encoder gains on the prior for nothing.
+        """
+        low, high = self.bounds
+        margin = 1e-3 * (high - low).nan_to_num(posinf=1e-3)
+        return torch.where(latents <= low, low + margin, torch.where(latents >= high, high - margin, latents))
 
     def decode(self, values: Tensor) -> Tensor:
         return self.encode(values)

@@ -78,7 +78,7 @@ class RowMetric(Metric, Generic[Fit]):
         self._saves_state = False
         # Registered so that `MetricCollection` compares the first and shares the second.
         self.add_state("group_key", torch.zeros(0))
-        self.add_state("store", torch.zeros(0))
+        self.add_state("store", [])
         self.store = State({name: Stream() for name in self.streams})
         self.register_load_state_dict_pre_hook(RowMetric._load)  # type: ignore[no-untyped-call]
         self._unwrap_compute()
@@ -137,10 +137,9 @@ class RowMetric(Metric, Generic[Fit]):
 
     def reset(self) -> None:
         """Forget the rows, except those that the metric is set to keep."""
-        store = self.store
-        self.store = torch.zeros(0)  # type: ignore[assignment]
         super().reset()
-        self.store = store.changed({n: s.kept() if n in self._kept else Stream() for n, s in store.streams.items()})
+        streams = self.store.streams.items()
+        self.store = self.store.changed({name: s.kept() if name in self._kept else Stream() for name, s in streams})
         self._link = None
 
     @property

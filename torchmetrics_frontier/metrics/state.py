@@ -84,6 +84,9 @@ class State:
     def device(self) -> torch.device | None:
         return next((stream.rows.first.device for stream in self.streams.values() if stream.rows), None)
 
+    def clear(self) -> None:
+        """`Metric.reset` calls this on list states. Others may share this state, so it is replaced instead."""
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "State":
         return State(self.streams, self.version, self.parent, dict(self.cache))
 

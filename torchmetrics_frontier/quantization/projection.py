@@ -95,12 +95,14 @@ class RobustPCA:
 class UnitLengthPCA:
     """MAUVE's protocol: rows scaled to unit length, then the components that hold 90% of the variance."""
 
-    sample_size: ClassVar[int] = 16384
+    #: All rows of the usual 5,000 a side.
+    sample_size: ClassVar[int] = 10_000
 
     def fit(self, sample: Sample, generator: torch.Generator) -> Projection:
-        rows, weights = _unit_length(sample.points), sample.weights
-        centre = (rows * weights[:, None]).sum(0) / weights.sum()
-        rows.sub_(centre).mul_(weights.sqrt()[:, None])
+        rows, weights = Rows([sample.points]).map(_unit_length, 256), sample.weights[:, None]
+        sums = [(block * part).sum(0) for block, part in zip(rows.split(256), weights.split(256), strict=True)]
+        centre = torch.stack(sums).sum(0) / weights.sum()
+        rows.sub_(centre).mul_(weights.sqrt())
         squares, axes = linalg.principal_axes(rows, linalg.fastest_dtype(rows.device))
         width = int((squares.cumsum(0) < 0.9 * squares.sum()).sum()) + 1
         return Projection(centre, centre.new_ones(()), axes[:, :width].contiguous(), unit_length=True)

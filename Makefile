@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
+BIN = $(VENV)/bin
+# Where these are set, they hold NumPy's peers to a slower kernel.
+BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
+
+.PHONY: demo test test-models test-oldest lint bench bench-scaling bench-gilbo studies
+
+demo: $(VENV)/with-plot
+	$(BIN)/python examples/digits_vae.py $(ARGS)
+
+test: $(VENV)/with-test
+	$(BIN)/pytest $(ARGS)
+
+test-models: $(VENV)/with-test
+	$(BIN)/pytest -m hub $(ARGS)
+
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+
+lint: $(VENV)/with-test $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/with-bench
+	$(BENCH).speed $(ARGS)
+
+bench-scaling: $(VENV)/with-plot
+	$(BENCH).scaling
+
+bench-gilbo: $(VENV)/with-plot
+	$(BENCH).gilbo $(ARGS)
+
+studies: $(VENV)/with-plot
+	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.paper_figures
+
+$(VENV)/with-%: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable ".[$*]"
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,66 @@
+"""GILBO's tightness, validity and time on 10,000 pairs, and the default encoder against the paper's."""
+
+import argparse
+import statistics
+import time
+
+import torch
+
+from benchmarks import cases
+from benchmarks.measuring import print_machine, row, table
+from examples.fashion_mnist import GAN, VAE, trained
+from torchmetrics_frontier import GILBO
+
+NUM_PAIRS = 10_000
+
+
+def timed(samples, latents, prior, **options):
+    metric = GILBO(prior, **options)
+    metric.update(samples, latents)
+    start = time.perf_counter()
+    report = metric.report()
+    return report, time.perf_counter() - start
+
+
+def known_truths() -> None:
+    timed(*cases.independent(100)[:2], "normal", max_steps=1)  # so that imports are not timed
+    table("generator", "truth", "GILBO", "lowest share", "highest (value − truth) / stderr", "seconds")
+    for name, (make, prior) in cases.CHANNELS.items():
+        runs = []
+        for seed in range(5):
+            samples, latents, truth = make(NUM_PAIRS, seed=seed)
+            runs.append(timed(samples, latents, prior))
+        values = [report.value for report, _ in runs]
+        share = f"{min(values) / truth:.1%}" if truth else ""
+        excess = max((report.value - truth) / report.stderr for report, _ in runs)
+        seconds = statistics.median(seconds for _, seconds in runs)
+        row(name, f"{truth:.2f}", f"{statistics.mean(values):.3f}", share, f"{excess:.1f}", f"{seconds:.1f}")
+
+
+def against_the_papers_encoder() -> None:
+    table("model", "default", "seconds", "conv", "seconds", "conv's steps")
+    for build in (VAE, GAN):
+        torch.manual_seed(0)
+        model = trained(build(), max_epochs=4)
+        with torch.no_grad():
+            pairs = (*model.sample(NUM_PAIRS), model.prior)
+        default, seconds = timed(*pairs)
+        # Its schedule needs the number of steps in advance, so that grows until it has had ten times as long.
+        steps, conv_seconds = 100, 0.0
+        while conv_seconds < 10 * seconds:
+            conv, conv_seconds = timed(*pairs, encoder="conv", max_steps=steps)
+            if conv.training_curve.reached_plateau:
+                break
+            steps = round(steps * max(1.3, 14 * seconds / conv_seconds))
+        cells = f"{default.value:.2f}", f"{seconds:.1f}", f"{conv.value:.2f}", f"{conv_seconds:.0f}"
+        row(build.__name__, *cells, conv.training_curve.steps[-1])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--slow", action="store_true", help="also train a VAE and a GAN, and compare with 'conv'")
+    is_slow = parser.parse_args().slow
+    print_machine()
+    known_truths()
+    if is_slow:
+        against_the_papers_encoder()

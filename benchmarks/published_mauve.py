@@ -1,0 +1,37 @@
+"""From raw texts to the MAUVE of 0.7797 that Su and Xu published for GPT-2 XL with contrastive search on WikiText.
+
+The texts are at github.com/yxuansu/Contrastive_Search_versus_Contrastive_Decoding: a JSON list of records with
+`reference_text` and `generated_result`.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+
+from torchmetrics_frontier import MAUVE
+from torchmetrics_frontier.extractors import TextFeatures
+
+LENGTH = 128
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("texts", type=Path)
+    records = json.loads(parser.parse_args().texts.read_text())
+    extractor = TextFeatures("openai-community/gpt2", max_length=LENGTH)
+    pairs = [(record["reference_text"], record["generated_result"]["0"]) for record in records]
+    pairs = [pair for pair in pairs if all(len(extractor.tokenizer.encode(text)) >= LENGTH for text in pair)]
+    human, model = (extractor(texts) for texts in zip(*pairs, strict=True))
+    values = []
+    for seed in range(5):
+        metric = MAUVE(seed=seed)
+        metric.update(human, real=True)
+        metric.update(model, real=False)
+        values.append(float(metric.compute()))
+    print(f"{len(pairs)} pairs; MAUVE {np.mean(values):.4f}, s.d. {np.std(values, ddof=1):.4f} over five seeds")
+
+
+if __name__ == "__main__":
+    main()

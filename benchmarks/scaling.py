@@ -1,0 +1,73 @@
+"""How the frontier integral's time, memory and traffic grow with the rows, the batches and the ranks."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+
+from benchmarks import cases
+from benchmarks.measuring import fed, measure, print_machine, row, table
+from torchmetrics_frontier import FrontierIntegral
+
+WIDTH = 512
+
+
+def rows_against_time() -> None:
+    table("rows a side", "seconds", "stored MB", "MB added by compute", "value")
+    for n in (50_000, 500_000):
+        sides = [torch.from_numpy(side) for side in cases.embeddings(n, WIDTH)]
+        metric = fed(FrontierIntegral(compute_with_cache=False), *sides)
+        memory = measure(metric.compute, 1).megabytes
+        del metric
+        whole = measure(lambda sides=sides: float(fed(FrontierIntegral(), *sides).compute()), 5)
+        row(f"{n:,}", f"{whole.seconds:.2f}", f"{2 * n * WIDTH * 4 / 1e6:.0f}", f"{memory:.0f}", f"{whole.value:.4f}")
+
+
+def batches_against_time() -> None:
+    metric, batch, times = FrontierIntegral(), torch.randn(32, WIDTH), []
+    for _ in range(10_000):
+        start = time.perf_counter()
+        metric.update(batch, real=True)
+        times.append(time.perf_counter() - start)
+    table("batches", "µs per update")
+    for name, part in (("1 to 200", times[:200]), ("9,801 to 10,000", times[-200:])):
+        row(name, f"{statistics.median(part) * 1e6:.0f}")
+
+
+def loopback_bytes() -> int:
+    return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
+
+
+def traffic_on_rank(rank: int, size: int, store: str) -> None:
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
+    sent = []
+    for n, k in ((50_000, 368), (200_000, 368), (200_000, 2154)):
+        real, fake = torch.randn(2, n // size, WIDTH, generator=torch.Generator().manual_seed(rank))
+        metric = fed(FrontierIntegral(num_clusters=k), real, fake)
+        dist.barrier()
+        before = loopback_bytes()
+        metric.compute()
+        dist.barrier()
+        sent.append(f"{(loopback_bytes() - before) / 1e6:.1f}")
+    if rank == 0:
+        row(size, *sent)
+    dist.destroy_process_group()
+
+
+def ranks_against_traffic() -> None:
+    table("ranks", "MB sent: n = 50,000, k = 368", "n = 200,000, k = 368", "n = 200,000, k = 2,154")
+    for size in (1, 2, 4):
+        with tempfile.TemporaryDirectory() as folder:
+            mp.spawn(traffic_on_rank, (size, f"{folder}/store"), size)
+
+
+if __name__ == "__main__":
+    print_machine()
+    rows_against_time()
+    batches_against_time()
+    ranks_against_traffic()

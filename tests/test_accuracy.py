@@ -1,0 +1,79 @@
+"""Quick, seeded versions of the studies in `benchmarks/`, and the theory against simulation."""
+
+import numpy as np
+import pytest
+
+from benchmarks import accuracy, cases
+from tests.kinds import FI, normal
+from torchmetrics_frontier import functional as F
+from torchmetrics_frontier import linalg
+
+
+@pytest.mark.parametrize("pair", accuracy.PUBLISHED)
+def test_published_errors_are_reproduced_and_beaten(pair):
+    *others, ours = accuracy.discrete_errors(*pair, trials=100)
+    assert others == pytest.approx(accuracy.PUBLISHED[pair], abs=0.003)
+    assert ours <= 0.65 * min(accuracy.PUBLISHED[pair])
+
+
+@pytest.mark.parametrize(("shift", "variance"), accuracy.GAUSSIANS)
+def test_error_on_gaussians(shift, variance):
+    error = accuracy.continuous_error(shift, variance, trials=20)
+    assert error <= (0.003 if (shift, variance) == (0, 1) else 0.025)
+
+
+def test_p_values_are_uniform_where_the_sides_are_equal():
+    assert 0.02 <= accuracy.false_alarm_rate(trials=500, n=60, num_runs=1) <= 0.08
+
+
+def test_standard_error_matches_the_spread():
+    assert 0.75 <= accuracy.stderr_over_spread(0.7, width=2, n=500, trials=80) <= 1.5
+
+
+def test_embeddings_give_the_value_that_their_mode_weights_imply():
+    assert F.frontier_integral(*cases.embeddings(20_000, 256)) == pytest.approx(0.105, abs=0.015)
+
+
+def test_low_precision_loses_nothing_on_gpt2_features(monkeypatch):
+    values = []
+    for dtype in (linalg.torch.bfloat16, linalg.torch.float32):
+        monkeypatch.setattr(linalg, "fastest_dtype", lambda _, dtype=dtype: dtype)
+        values.append(float(F.frontier_integral(*cases.gpt2_features(), num_runs=16)))
+    assert values[0] == pytest.approx(values[1], abs=0.005)
+
+
+@pytest.mark.parametrize("width", [8, 200])
+def test_fine_structure_within_far_apart_clusters_is_seen(width):
+    real, fake = normal(2, 2000, width)
+    fake[:, 1] += 12
+    real[::2, 0] += 1e5
+    fake[::2, 0] += 1e5
+    assert FI.expected(real, fake) > 0.95
+
+
+def test_bounds_hold_and_are_ordered():
+    rng, n, k = np.random.default_rng(0), 2000, 100
+    p, q = accuracy.distribution("Zipf(1)", k, rng), accuracy.distribution("Dir(0.5)", k, rng)
+    errors = [accuracy.errors_of_one_draw(p, q, n, rng, ["plug-in"])[0] for _ in range(50)]
+    assert np.mean(errors) < F.distribution_error_bound(p, q, n) < F.plug_in_error_bound(n, k)
+    assert max(errors) < F.high_probability_error_bound(n, k, 0.1) < F.high_probability_error_bound(n, k, 0.01)
+
+
+def test_one_sample_moves_the_estimate_no_more_than_the_high_probability_bound_assumes():
+    n = 1000
+    change = 1 - float(F.frontier_integral_from_counts([n - 1, 1], [0, n], estimator="plug-in"))
+    assert 0.8 < change / ((1 + np.log(n)) / n) <= 1
+
+
+def test_rates_and_the_choice_of_k():
+    assert F.plug_in_error_rate(10_000, 100) == pytest.approx(0.11 * np.log(10_000))
+    assert F.frontier_error_rate(10_000, 100, 0.01) == pytest.approx(11 * np.log(10_000))
+    assert F.add_constant_error_rate(10_000, 100, 0.5) == pytest.approx(1050 / 10_050 * np.log(20_100))
+    assert [F.suggested_num_clusters(n) for n in (5, 100, 1000, 50_000)] == [2, 20, 100, 368]
+
+
+def test_oracle_partition_errs_by_less_than_one_over_k():
+    p, q = np.random.default_rng(0).dirichlet(np.full(5000, 0.5), 2)
+    scaled_errors = [k * accuracy.oracle_error(p, q, k) for k in (4, 8, 16, 32, 64)]
+    assert all(0 <= error <= 1 for error in scaled_errors)
+    assert scaled_errors == sorted(scaled_errors, reverse=True)

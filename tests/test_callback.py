@@ -1,0 +1,134 @@
+"""The callback with real trainers and real loggers."""
+
+import importlib
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.utils.data import DataLoader
+
+from tests.kinds import FI, normal
+from tests.test_contract import Extractor
+from tests.test_lightning import QUIET, SHIFTS, Trainable, in_group, loader
+from torchmetrics_frontier import GILBO, MAUVE, DivergenceFrontier, FrontierIntegral
+from torchmetrics_frontier.callbacks import FrontierCallback
+
+REAL = normal(300, 6)
+
+
+def plain_model(pl):
+    class Model(Trainable, pl.LightningModule):
+        def validation_step(self, batch, batch_idx, dataloader_idx=0):
+            pass
+
+        test_step = validation_step
+
+    return Model()
+
+
+class Sampler:
+    """Remembers its draws."""
+
+    def __init__(self):
+        self.draws = []
+
+    def __call__(self, model, n):
+        self.draws.append(torch.randn(n, 6))
+        return self.draws[-1] + SHIFTS[model.current_epoch]
+
+
+def trainer_with(pl, *callbacks, **options):
+    return pl.Trainer(callbacks=list(callbacks), **QUIET | {"enable_checkpointing": False} | options)
+
+
+def test_checkpoints_and_early_stopping_follow_it_with_the_same_latents_each_epoch(pl, tmp_path):
+    sample = Sampler()
+    checkpoint = pl.callbacks.ModelCheckpoint(tmp_path, monitor="val/fi")
+    callbacks = FrontierCallback(sample), checkpoint, pl.callbacks.EarlyStopping("val/fi", patience=1)
+    trainer_with(pl, *callbacks, max_epochs=9, enable_checkpointing=True).fit(
+        plain_model(pl), loader(REAL), loader(REAL)
+    )
+    epochs = torch.cat(sample.draws[2:]).view(3, 300, 6)
+    assert epochs[0].equal(epochs[2])
+    assert len(epochs[0].unique(dim=0)) == 300
+    assert "epoch=1" in checkpoint.best_model_path
+    assert float(checkpoint.best_model_score) == pytest.approx(FI.expected(REAL, epochs[1]))
+
+
+def test_the_global_random_state_is_left_alone(pl):
+    def state_after(*callbacks):
+        torch.manual_seed(0)
+        trainer_with(pl, *callbacks, max_epochs=1).fit(plain_model(pl), loader(REAL), loader(REAL))
+        return torch.get_rng_state()
+
+    assert state_after().equal(state_after(FrontierCallback(Sampler())))
+
+
+def test_real_features_are_extracted_once_for_each_call_of_the_trainer(pl):
+    extractor, model = Extractor(), plain_model(pl)
+    callback = FrontierCallback(Sampler(), feature=extractor, reset_real_features=False)
+    trainer = trainer_with(pl, callback, max_epochs=2)
+    trainer.fit(model, loader(REAL), loader(REAL))
+    assert (extractor.calls, callback.reports["val/fi"].num_real) == (2 * 2 + 5 + 2 * 5, 300)
+    trainer.validate(model, loader(REAL[:100]), verbose=False)
+    assert callback.reports["val/fi"].num_real == 100
+
+
+def test_several_loaders_and_metrics_with_conditions_in_dict_batches(pl):
+    def sample(model, centres):
+        latents = torch.randn_like(centres)
+        return centres + latents, latents
+
+    def batches(shift):
+        return DataLoader([{"image": row + shift, "centre": torch.zeros(6)} for row in REAL], 64)
+
+    metrics = [FrontierIntegral(), MAUVE(), DivergenceFrontier(), GILBO("normal", encoder="linear")]
+    callback = FrontierCallback(sample, metrics, real="image", condition=lambda batch: batch["centre"])
+    trainer = trainer_with(pl, callback)
+    trainer.test(plain_model(pl), [batches(0), batches(5)], verbose=False)
+    logged = trainer.callback_metrics
+    assert logged["test/fi/dataloader_idx_0"] < 0.05 < 0.95 < logged["test/fi/dataloader_idx_1"]
+    assert logged["test/mauve/dataloader_idx_0"] > logged["test/mauve/dataloader_idx_1"]
+    assert logged["test/gilbo/dataloader_idx_0"] > 20
+    assert callback.reports["test/frontier/dataloader_idx_1"].num_fake == 300
+
+
+def test_ranks_draw_different_latents_and_log_the_value_of_all(pl, groups):
+    namespace = pl.__name__
+
+    def task(rank):
+        sample = Sampler()
+        pl, trainer = in_group(namespace, rank, 2, callbacks=[FrontierCallback(sample)])
+        return trainer.validate(plain_model(pl), loader(REAL), verbose=False)[0]["val/fi"], torch.cat(sample.draws)
+
+    values, draws = zip(*groups[2].run(task), strict=True)
+    assert len(torch.cat(draws).unique(dim=0)) == 300
+    assert values == pytest.approx([FI.expected(REAL, torch.cat(draws) + SHIFTS[0])] * 2)
+
+
+def test_figures_reach_every_logger(pl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    loggers = importlib.import_module(f"{pl.__name__}.loggers")
+    board, csv = loggers.TensorBoardLogger("board"), loggers.CSVLogger("csv")
+    mlflow = loggers.MLFlowLogger(tracking_uri=f"sqlite:///{tmp_path}/runs.db", artifact_location=f"{tmp_path}/mlflow")
+    wandb = loggers.WandbLogger(save_dir=tmp_path, offline=True)
+    trainer = trainer_with(pl, FrontierCallback(Sampler()), max_epochs=2, logger=[board, csv, mlflow, wandb])
+    trainer.fit(plain_model(pl), loader(REAL), loader(REAL))
+    wandb.experiment.finish()
+
+    events = EventAccumulator(board.log_dir).Reload()
+    assert [len(events.Images(f"val/fi_{kind}")) for kind in ("curve", "history")] == [2, 2]
+    assert len(events.Scalars("val/fi")) == 2
+    assert len(mlflow.experiment.list_artifacts(mlflow.run_id, "figures")) == 4
+    assert [len(list((tmp_path / folder).rglob("*.png"))) for folder in ("csv", "wandb")] == [4, 4]
+
+
+def test_mistakes_are_refused_at_once():
+    with pytest.raises(TypeError, match="sample"):
+        FrontierCallback(None)
+    with pytest.raises(ValueError, match="two of one class"):
+        FrontierCallback(Sampler(), [MAUVE(), MAUVE()])
+    with pytest.raises(ValueError, match="default metric"):
+        FrontierCallback(Sampler(), MAUVE(), feature=Extractor())

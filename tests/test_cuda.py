@@ -1,0 +1,75 @@
+"""The GPU path. All of it is skipped without a GPU."""
+
+import warnings
+
+import pytest
+import torch
+
+from benchmarks import cases
+from tests.kinds import FI
+from tests.ranks import Ranks
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def on_gpu(kind, data, **options):
+    metric = kind.make(**options).cuda()
+    kind.feed(metric.update, *(torch.as_tensor(rows).cuda() for rows in data))
+    return metric
+
+
+def test_agrees_with_the_cpu_and_leaves_the_random_state(kind):
+    state, value = torch.cuda.get_rng_state(), on_gpu(kind, kind.data(3000)).compute()
+    assert value.is_cuda
+    assert float(value) == pytest.approx(kind.expected(*kind.data(3000)), abs=0.03)
+    assert state.equal(torch.cuda.get_rng_state())
+
+
+def test_update_never_waits(kind):
+    metric, data = kind.make().cuda(), [rows.cuda() for rows in kind.data()]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        kind.feed(metric.update, *data)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(batch.is_cuda for (batch,) in metric.metric_state.values())
+
+
+def test_waits_in_compute_do_not_grow_with_rows_or_runs():
+    def waits(n, num_runs):
+        metric = on_gpu(FI, cases.embeddings(n, 256), num_runs=num_runs)
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                metric.compute()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return len(caught)
+
+    assert waits(100_000, 8) <= waits(5000, 1) < 40
+
+
+def test_tf32_and_deterministic_mode_change_nothing(kind, monkeypatch):
+    expected = on_gpu(kind, kind.data(3000)).compute()
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.set_float32_matmul_precision("high")
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert float(on_gpu(kind, kind.data(3000)).compute()) == pytest.approx(float(expected), abs=1e-4)
+    finally:
+        torch.use_deterministic_algorithms(False)
+        torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+@pytest.mark.parametrize("compute_on_cpu", [False, True])
+def test_nccl_gives_the_one_process_value(kind, compute_on_cpu):
+    def value(part):
+        return float(on_gpu(kind, [rows[part] for rows in kind.data()], compute_on_cpu=compute_on_cpu).compute())
+
+    ranks = Ranks(2, "nccl")
+    try:
+        assert ranks.run(lambda rank: value(slice(rank, None, 2))) == pytest.approx([value(slice(None))] * 2, abs=1e-4)
+    finally:
+        ranks.close()

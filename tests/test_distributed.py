@@ -1,0 +1,252 @@
+"""Several ranks against one process, on real gloo groups."""
+
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.cluster import KMeans
+from torch import nn
+from torchmetrics.utilities.distributed import gather_all_tensors
+
+from tests.kinds import FI, PAIRED, normal, noted
+from tests.test_gilbo import GaussianEncoder
+
+
+def assert_all_equal(values, expected, kind=FI):
+    assert len({float(value) for value in values}) == 1
+    assert float(values[0]) == pytest.approx(expected, abs=1e-5 if kind.is_paired else 1e-14)
+
+
+def shard(data, rank, size):
+    return [rows[rank::size] for rows in data]
+
+
+def raised(call):
+    with pytest.raises((ValueError, TypeError, ArithmeticError)) as caught:
+        call()
+    return caught.type, str(caught.value)
+
+
+@settings(max_examples=4)
+@given(
+    seed=st.integers(0, 1000),
+    shares=st.lists(st.sampled_from([0, 1, 5]), min_size=3, max_size=3),
+    batch=st.integers(7, 99),
+)
+def test_any_split_gives_the_one_process_value(kind, ranks, seed, shares, batch):
+    first, second = kind.data(seed=seed)
+    weights = torch.tensor(shares[: ranks.size]) + 1e-9
+    owners = torch.multinomial(weights, 300, replacement=True, generator=torch.Generator().manual_seed(seed))
+
+    def task(rank):
+        metric = kind.make()
+        for start in range(0, int((owners == rank).sum()), batch):
+            kind.feed(metric.update, *(rows[owners == rank][start : start + batch] for rows in (first, second)))
+        return metric.compute()
+
+    assert_all_equal(ranks.run(task), kind.expected(first, second), kind)
+
+
+def test_ranks_with_one_side_or_no_rows(two_sample, ranks):
+    data, last = two_sample.data(), ranks.size - 1
+
+    def task(rank):
+        metric = two_sample.make()
+        if rank >= last - 1:
+            metric.update(data[last - rank], real=rank == last)
+        return metric.compute()
+
+    assert_all_equal(ranks.run(task), two_sample.expected(*data))
+
+
+@pytest.mark.parametrize("width", [3, 200])
+def test_a_partial_sample_with_rows_repeated_across_ranks(ranks, width):
+    size, real, fake = ranks.size, normal(9000, width), normal(9000, width, seed=1)
+    fake[:3000], fake[3000:4000] = fake[0].clone(), fake[4000:4100].repeat(10, 1)
+    reports = ranks.run(lambda rank: FI.fed(*shard((real, fake), rank, size)).report())
+    alone = FI.fed(real, fake).report()
+    assert_all_equal([report.value for report in reports], alone.value)
+    assert reports[0] == reports[-1]
+    assert (reports[0].p_value, alone.num_distinct_fake) == (alone.p_value, 5001)
+    assert reports[0].num_distinct_fake == pytest.approx(5001, rel=0.02)
+    assert {rank + size * position < 3000 for rank, position in reports[0].excess_cells[0].examples} == {True}
+
+
+@pytest.mark.parametrize("quantizer", ["classifier", "knn", "lattice", "categories", KMeans(8)], ids=str)
+def test_every_quantizer_gives_the_one_process_value(groups, quantizer):
+    data = [rows[:, :2].round(decimals=1) for rows in FI.data()]
+    values = groups[2].run(lambda rank: FI.fed(*shard(data, rank, 2), quantizer=quantizer).compute())
+    assert_all_equal(values, FI.expected(*data, quantizer=quantizer))
+
+
+@pytest.mark.parametrize(
+    "options", [{"encoder": lambda: GaussianEncoder(6, 6)}, {"generator": nn.Identity()}], ids=list
+)
+def test_gilbo_encoders_and_diagnostics_agree_on_all_ranks(groups, options):
+    def task(rank):
+        metric = PAIRED.fed(*shard(PAIRED.data(), rank, 2), **options)
+        return metric.compute(), metric.calibration().observed.tolist(), metric.consistency(torch.sin).samples.tolist()
+
+    first, second = groups[2].run(task)
+    assert first == second
+    assert_all_equal([first[0]], PAIRED.expected(*PAIRED.data(), **options), PAIRED)
+
+
+def test_only_some_ranks_update_after_a_compute(kind, ranks):
+    size, (first, second) = ranks.size, kind.data()
+
+    def task(rank):
+        metric = kind.fed(*shard((first[:200], second[:200]), rank, size))
+        metric.compute()
+        if rank == 1:
+            kind.feed(metric.update, first[200:], second[200:])
+        return metric.compute()
+
+    assert_all_equal(ranks.run(task), kind.expected(first, second), kind)
+
+
+def test_a_nan_row_on_one_rank_is_nan_on_all(kind, ranks):
+    def task(rank):
+        first, second = kind.data(seed=rank)
+        first[0] *= torch.nan if rank == 1 else 1
+        return noted(kind.fed(first, second).compute)
+
+    for value, (note,) in ranks.run(task):
+        assert value.isnan()
+        assert "1 of" in note
+
+
+@pytest.mark.parametrize("mistake", ["width", "seed"])
+def test_one_ranks_mistake_raises_on_all_and_the_next_call_works(kind, ranks, mistake):
+    def task(rank):
+        data = [rows[:, : 4 if rank == 1 and mistake == "width" else 6] for rows in kind.data(seed=rank)]
+        error = raised(kind.fed(*data, seed=rank * (mistake == "seed")).compute)
+        return error, kind.fed(*kind.data(seed=rank)).compute().isfinite()
+
+    errors, recovered = zip(*ranks.run(task), strict=True)
+    assert len(set(errors)) == 1
+    assert mistake in errors[0][1]
+    assert all(recovered)
+
+
+class Failing:
+    def __init__(self, step):
+        self.step = step
+
+    def fit(self, rows):
+        if self.step == "fit":
+            raise ZeroDivisionError("in fit")
+
+    def predict(self, rows):
+        if dist.get_rank() == 1:
+            raise ZeroDivisionError("in predict")
+        return rows[:, 0] > 0
+
+
+@pytest.mark.parametrize("step", ["fit", "predict"])
+def test_a_failure_on_one_rank_is_the_same_error_on_all(ranks, step):
+    errors = ranks.run(lambda rank: raised(FI.fed(*FI.data(seed=rank), quantizer=Failing(step)).compute))
+    assert set(errors) == {(ZeroDivisionError, f"in {step}")}
+
+
+@pytest.mark.parametrize("extra", [0, 20])
+def test_a_repeated_shard_counts_once(kind, ranks, extra):
+    def task(rank):
+        return noted(kind.fed(*(rows[: 300 - extra * (rank != 1)].roll(rank, 0) for rows in kind.data())).compute)
+
+    values, notes = zip(*ranks.run(task), strict=True)
+    assert_all_equal(values, kind.expected(*kind.data()), kind)
+    assert all(len(note) == 1 and "global_rank" in note[0] for note in notes)
+
+
+def test_each_rank_feeding_the_whole_reference_set(ranks):
+    size, (real, fake) = ranks.size, FI.data(6000)
+    values = ranks.run(lambda rank: noted(FI.fed(real, fake[rank::size]).compute)[0])
+    assert_all_equal(values, FI.expected(real, fake))
+
+
+@pytest.mark.parametrize("distinct", [1, 10, 300, 3000])
+def test_a_generator_with_few_outputs_is_not_taken_for_a_repeated_shard(ranks, distinct):
+    def task(rank):
+        chosen = torch.randint(distinct, (1000,), generator=torch.Generator().manual_seed(rank * (distinct > 10)))
+        return FI.fed(normal(1000, 4, seed=rank + 1), normal(distinct, 4)[chosen]).report().num_fake
+
+    assert set(ranks.run(task)) == {1000 * ranks.size}
+
+
+def test_real_rows_fed_on_one_rank_replace_those_kept_on_all(two_sample, ranks):
+    size, (real, fake) = ranks.size, two_sample.data()
+
+    def task(rank):
+        metric, values = two_sample.fed(*two_sample.data(seed=rank + 1), reset_real_features=False), []
+        for epoch in range(2):
+            metric.reset()
+            if (rank, epoch) == (1, 0):
+                metric.update(real, real=True)
+            metric.update(fake[rank::size], real=False)
+            values.append(metric.compute())
+        return values
+
+    assert_all_equal([value for values in ranks.run(task) for value in values], two_sample.expected(real, fake))
+
+
+def test_without_syncing_no_collective_runs(kind, ranks):
+    def task(rank):
+        data = kind.data(seed=rank)
+        with mock.patch.object(dist, "all_gather_object", side_effect=AssertionError):
+            return float(kind.fed(*data, sync_on_compute=False).compute()), kind.expected(*data)
+
+    for rank, values in enumerate(ranks.run(task)):
+        assert values == pytest.approx([kind.expected(*kind.data(seed=rank))] * 2, abs=1e-5)
+
+
+def test_sync_context_and_sync_are_honoured(kind, groups):
+    def task(rank):
+        metric = kind.fed(*shard(kind.data(), rank, 2), sync_on_compute=False)
+        local = metric.compute()
+        with metric.sync_context():
+            in_context = metric.compute()
+        assert metric.compute() == local != in_context
+        metric = kind.fed(*shard(kind.data(), rank, 2), compute_on_cpu=True)
+        metric.sync()
+        synced = metric.compute()
+        metric.unsync()
+        return in_context, synced
+
+    assert_all_equal([value for pair in groups[2].run(task) for value in pair], kind.expected(*kind.data()), kind)
+
+
+def test_a_process_group_is_honoured(kind, groups):
+    def task(rank):
+        group = dist.new_group([1, 2])
+        return kind.fed(*shard(kind.data(), rank - 1, 2), process_group=group).compute() if rank else None
+
+    assert_all_equal(groups[3].run(task)[1:], kind.expected(*kind.data()), kind)
+
+
+def test_all_traffic_goes_through_dist_sync_fn(kind, groups):
+    def task(rank):
+        with mock.patch.object(dist, "all_gather_object", side_effect=AssertionError):
+            return kind.fed(*shard(kind.data(), rank, 2), dist_sync_fn=gather_all_tensors).compute()
+
+    assert_all_equal(groups[2].run(task), kind.expected(*kind.data()), kind)
+
+
+def test_traffic_does_not_grow_with_the_rows(groups):
+    def task(rank):
+        sent = []
+
+        def counting(tensor, group):
+            sent[-1] += tensor.nbytes
+            return gather_all_tensors(tensor, group)
+
+        for n in (5000, 100_000):
+            sent.append(0)
+            FI.fed(*FI.data(n, seed=rank), num_clusters=50, num_runs=2, dist_sync_fn=counting).compute()
+        return sent
+
+    small, large = groups[2].run(task)[0]
+    assert large < 1.1 * small

@@ -1,0 +1,60 @@
+"""Each example, in its quick mode."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def values_of_fi(output):
+    return [float(value) for value in re.findall(r"FI (\d\.\d+)", output)]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(EXAMPLES)
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        monkeypatch.setenv("PL_GLOBAL_SEED", "0")  # so that `seed_everything` is undone afterwards
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_digits_vae_on_two_processes(tmp_path):
+    command = [sys.executable, EXAMPLES / "digits_vae.py", "--devices", "2", "--epochs", "30"]
+    values = values_of_fi(subprocess.check_output(command, cwd=tmp_path, text=True))
+    assert values[-1] < values[0] / 2
+    assert {file.suffix for file in tmp_path.rglob("*")} >= {".png", ".ckpt", ".csv"}
+
+
+def test_plain_torchrun():
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--standalone"]
+    output = subprocess.check_output(
+        [*torchrun, "--local-addr", "127.0.0.1", EXAMPLES / "plain_torchrun.py"], text=True
+    )
+    assert values_of_fi(output)[1:] == pytest.approx([0.2766, 0], abs=0.02)
+    assert "5000 generated rows" in output
+
+
+def test_image_callback(run, tmp_path, fashion_mnist):
+    assert "missing cell" in run("image_callback.py", "--quick")
+    assert len(list(tmp_path.rglob("*.png"))) == 2 * 3 + 1
+
+
+def test_gilbo_against_fi(run, tmp_path, fashion_mnist):
+    assert run("gilbo_against_fi.py", "--mode", "quick").count("a lower bound on I(X;Z)") == 2
+    assert len(list(tmp_path.rglob("*.png"))) == 4
+
+
+@pytest.mark.hub
+def test_decoding_strategies(run):
+    sampling, *_, greedy = values_of_fi(run("decoding_strategies.py", "--quick"))
+    assert sampling < 0.15 < 0.5 < greedy

@@ -1,0 +1,145 @@
+"""The metrics inside real trainers, under both of Lightning's namespaces."""
+
+import importlib
+
+import lightning.pytorch
+import pytest
+import pytorch_lightning
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+from torchmetrics import MetricCollection
+
+from tests.kinds import FI, KINDS, TWO_SAMPLE, noted
+
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+#: How far the generated rows are off in each epoch. The second is best.
+SHIFTS = [2.0, 0.0, 1.0]
+
+
+def exact_in_bfloat16(data):
+    return [(rows * 32).round() / 32 for rows in data]
+
+
+def loader(*tensors, batch_size=64):
+    return DataLoader(TensorDataset(*tensors), batch_size)
+
+
+class Trainable:
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(()))
+
+    def training_step(self, batch, _):
+        return self.weight.square()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+class Logging(Trainable):
+    def __init__(self, kind, shifts=(0, 0, 0), **options):
+        super().__init__()
+        self.kind, self.shifts, self.metric = kind, shifts, kind.make(**options)
+
+    def validation_step(self, batch, _):
+        self.kind.feed(self.metric.update, batch[0], batch[1] + self.shifts[self.current_epoch])
+        self.log("value", self.metric)
+
+    test_step = validation_step
+
+
+class InStandalone(Logging, pytorch_lightning.LightningModule):
+    pass
+
+
+class InUnified(Logging, lightning.pytorch.LightningModule):
+    pass
+
+
+def model_for(pl, *arguments, **options):
+    return (InStandalone if pl is pytorch_lightning else InUnified)(*arguments, **options)
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "bf16-true", "64-true"])
+def test_fit_validate_and_test_log_the_same_value_and_start_clean(pl, kind, precision):
+    data = exact_in_bfloat16(kind.data())
+    model, batches, expected = model_for(pl, kind), loader(*data), pytest.approx(kind.expected(*data), abs=1e-6)
+    trainer = pl.Trainer(max_epochs=2, precision=precision, enable_checkpointing=False, **QUIET)
+    assert trainer.validate(model, loader(*kind.data(seed=1)), verbose=False)[0]["value"] != expected
+    trainer.fit(model, batches, batches)
+    assert float(trainer.callback_metrics["value"]) == expected
+    assert trainer.validate(model, batches, verbose=False)[0]["value"] == expected
+    assert trainer.test(model, batches, verbose=False)[0]["value"] == expected
+
+
+def test_a_sanity_check_too_small_to_score_does_not_stop_the_run(pl, kind):
+    data = kind.data(60)
+    trainer = pl.Trainer(max_epochs=1, enable_checkpointing=False, **QUIET)
+    _, notes = noted(lambda: trainer.fit(model_for(pl, kind), loader(*data), loader(*data, batch_size=4)))
+    assert len(notes) == 1
+    assert float(trainer.callback_metrics["value"]) == pytest.approx(kind.expected(*data))
+
+
+def test_real_rows_kept_over_the_sanity_check_and_epochs(pl):
+    trainer, batches = pl.Trainer(max_epochs=3, enable_checkpointing=False, **QUIET), loader(*FI.data())
+    trainer.fit(model_for(pl, FI, reset_real_features=False), batches, batches)
+    assert float(trainer.callback_metrics["value"]) == pytest.approx(FI.expected(*FI.data()))
+
+
+def test_nan_never_beats_a_finite_checkpoint(pl, tmp_path):
+    checkpoint, batches = pl.callbacks.ModelCheckpoint(tmp_path, monitor="value"), loader(*FI.data())
+    trainer = pl.Trainer(max_epochs=3, callbacks=[checkpoint], **QUIET)
+    noted(lambda: trainer.fit(model_for(pl, FI, [torch.nan, 1, torch.nan]), batches, batches))
+    assert "epoch=1" in checkpoint.best_model_path
+
+
+def test_a_collection_logs_each_member(pl):
+    class Model(Trainable, pl.LightningModule):
+        def validation_step(self, batch, _):
+            FI.feed(self.metrics.update, *batch)
+            self.log_dict(self.metrics)
+
+    model, batches = Model(), loader(*FI.data())
+    model.metrics = MetricCollection([kind.make() for kind in TWO_SAMPLE])
+    trainer = pl.Trainer(max_epochs=2, enable_checkpointing=False, **QUIET)
+    trainer.fit(model, batches, batches)
+    expected = {kind.cls.__name__: kind.expected(*FI.data()) for kind in TWO_SAMPLE}
+    assert {name: float(value) for name, value in trainer.callback_metrics.items()} == pytest.approx(expected)
+
+
+def test_two_processes_pick_the_best_checkpoint_with_the_one_process_value(pl, tmp_path):
+    real, fake = FI.data(600)
+    checkpoint, batches = pl.callbacks.ModelCheckpoint(tmp_path, monitor="value"), loader(real, fake)
+    trainer = pl.Trainer(max_epochs=3, devices=2, strategy="ddp_spawn", callbacks=[checkpoint], **QUIET)
+    trainer.fit(model_for(pl, FI, SHIFTS), batches, batches)
+    saved = torch.load(checkpoint.best_model_path, weights_only=False)
+    assert (saved["epoch"], list(saved["state_dict"])) == (1, ["weight"])
+    assert float(saved["callbacks"][checkpoint.state_key]["best_model_score"]) == FI.expected(real, fake)
+    assert float(trainer.callback_metrics["value"]) == pytest.approx(FI.expected(real, fake + SHIFTS[-1]))
+
+
+def in_group(namespace, rank, size, **options):
+    """A trainer on the process group that the test's worker already belongs to."""
+    pl = importlib.import_module(namespace)
+
+    class Environment(importlib.import_module(f"{namespace}.plugins.environments").LightningEnvironment):
+        creates_processes_externally = True
+
+        def local_rank(self):
+            return rank
+
+    strategy = pl.strategies.DDPStrategy(cluster_environment=Environment())
+    return pl, pl.Trainer(devices=size, strategy=strategy, enable_checkpointing=False, **QUIET | options)
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.cls.__name__)
+def test_every_metric_logs_under_ddp(pl, kind, groups):
+    namespace = pl.__name__
+
+    def task(rank):
+        pl, trainer = in_group(namespace, rank, 2, max_epochs=1)
+        trainer.fit(model_for(pl, kind), loader(*kind.data()), loader(*kind.data()))
+        return float(trainer.callback_metrics["value"])
+
+    assert groups[2].run(task) == pytest.approx([kind.expected(*kind.data())] * 2, abs=1e-5)

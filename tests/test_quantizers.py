@@ -1,0 +1,86 @@
+"""The quantizers, and the reports that read their cells."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.cluster import AgglomerativeClustering, KMeans
+from sklearn.mixture import GaussianMixture
+
+from tests.kinds import FI, normal
+from torchmetrics_frontier import MAUVE, PRD, FrontierIntegral
+from torchmetrics_frontier import functional as F
+
+QUANTIZERS = ["kmeans", "classifier", "knn", "lattice", KMeans(60), GaussianMixture(20), AgglomerativeClustering(60)]
+
+
+@pytest.mark.parametrize("quantizer", QUANTIZERS, ids=str)
+def test_each_finds_the_true_value_and_a_p_value_only_where_valid(quantizer):
+    real, fake = normal(2, 2000, 2)
+    state = torch.get_rng_state(), np.random.get_state()[1].copy()
+    report = FI.fed(real, fake + 1, quantizer=quantizer).report()
+    assert report.value == pytest.approx(0.2766, abs=0.035)
+    assert report.p_value is None if quantizer in ("classifier", "knn") else report.p_value < 0.002
+    assert FI.expected(real.flip(0), fake + 1, quantizer=quantizer) == report.value
+    assert state[0].equal(torch.get_rng_state())
+    assert (state[1] == np.random.get_state()[1]).all()
+    assert not hasattr(quantizer, "n_features_in_")
+
+
+@pytest.mark.parametrize("quantizer", ["classifier", "knn", "lattice"])
+def test_a_perfect_model_scores_zero_in_high_dimensions(quantizer):
+    real, fake = normal(2, 1500, 200)
+    assert FI.expected(real, fake, quantizer=quantizer) < 0.01
+    assert FI.expected(real[:10], real[:10], quantizer=quantizer) == 0
+
+
+def test_the_classifier_sees_what_k_means_hides():
+    real, fake = normal(2, 3000, 60)
+    fake[:, 0] += 2**0.5
+    assert FI.expected(real, fake) + 0.05 < FI.expected(real, fake, quantizer="classifier") < 0.2766 + 0.03
+
+
+@pytest.mark.parametrize("quantizer", ["auto", "lattice", KMeans(10)], ids=str)
+def test_fitted_cells_can_be_reused(quantizer):
+    real, fake = FI.data()
+    first = FI.fed(real, fake, quantizer=quantizer).report()
+    again, other = (FI.fed(real, rows, quantizer=first.quantizer).report() for rows in (fake, fake + 1))
+    assert again.value == first.value < other.value
+    assert [count for count in other.real_counts if count] == [count for count in first.real_counts if count]
+    assert other.p_value is None
+    with pytest.raises(ValueError, match=r"width 6.*width 3"):
+        FI.expected(real[:, :3], fake[:, :3], quantizer=first.quantizer)
+
+
+def test_default_cells_and_runs():
+    reports = [
+        metric.report() for metric in (FrontierIntegral(), MAUVE(), PRD()) if FI.feed(metric.update, *FI.data(1500))
+    ]
+    assert [(report.num_clusters, report.num_runs) for report in reports] == [(114, 8), (150, 8), (20, 10)]
+    assert all(0 < report.spread < 0.1 for report in reports)
+
+
+def test_one_mode_of_ten_is_precise_and_missing():
+    modes = 20 * torch.eye(10)
+    real, fake = modes.repeat(200, 1) + normal(2000, 10), modes[0] + normal(2000, 10, seed=1)
+    curve, report = F.prd(real, fake), FI.fed(real, fake).report()
+    assert curve.precision.max() > 0.98
+    assert curve.recall.max() == pytest.approx(0.1, abs=0.01)
+    assert report.missing == pytest.approx(0.45, abs=0.02)
+    assert report.missing + report.excess == pytest.approx(report.value)
+    assert report.missing > report.excess
+
+
+@pytest.mark.parametrize("fault", ["dropped", "invented"])
+def test_dropped_and_invented_classes_are_told_apart_and_traced(fashion_mnist, fault):
+    images, classes = fashion_mnist
+    full, fewer = np.arange(5000), 30_000 + np.flatnonzero(classes[30_000:] < 7)[:5000]
+    sides = [images[full], images[fewer]][:: 1 if fault == "dropped" else -1]
+    report = FI.fed(*sides).report()
+    scores = [float(F.prd(*sides, summary="f_beta", beta=beta)) for beta in (8, 1 / 8)]
+    if fault == "dropped":
+        major, minor, cells, (low, high) = report.missing, report.excess, report.missing_cells, scores
+    else:
+        major, minor, cells, (high, low) = report.excess, report.missing, report.excess_cells, scores
+    assert major > 3 * minor
+    assert low < 0.93 < 0.96 < high
+    assert np.mean([classes[position] >= 7 for cell in cells for _, position in cell.examples]) > 0.9
