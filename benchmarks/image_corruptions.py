@@ -33,5 +33,5 @@ def corruption_scores(n: int, levels: list[int]) -> dict[str, list[float]]:
 
 if __name__ == "__main__":
     table("corruption", "level 1", "level 2", "level 3")
-    for name, values in corruption_scores(400, [1, 2, 3]).items():
+    for name, values in corruption_scores(200, [1, 2, 3]).items():
         row(name, *(f"{value:.3f}" for value in values))

@@ -9,6 +9,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from torchmetrics_frontier import MAUVE
 from torchmetrics_frontier.extractors import TextFeatures
@@ -19,11 +20,14 @@ LENGTH = 128
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("texts", type=Path)
-    records = json.loads(parser.parse_args().texts.read_text())
+    parser.add_argument("--bfloat16", action="store_true", help="faster on processors that have it")
+    options = parser.parse_args()
+    records = json.loads(options.texts.read_text())
     extractor = TextFeatures("openai-community/gpt2", max_length=LENGTH)
     pairs = [(record["reference_text"], record["generated_result"]["0"]) for record in records]
     pairs = [pair for pair in pairs if all(len(extractor.tokenizer.encode(text)) >= LENGTH for text in pair)]
-    human, model = (extractor(texts) for texts in zip(*pairs, strict=True))
+    with torch.autocast("cpu", enabled=options.bfloat16):
+        human, model = (extractor(texts) for texts in zip(*pairs, strict=True))
     values = []
     for seed in range(5):
         metric = MAUVE(seed=seed)

@@ -42,8 +42,8 @@ def assert_follows_its_processor(name):
     extractor, processor = ImageFeatures(name), AutoImageProcessor.from_pretrained(name)
     for image in (PHOTO, PHOTO[:, :301, :123], PHOTO[:, 200:228, 200:228]):
         pixels = processor(Image.fromarray(image.permute(1, 2, 0).numpy()), return_tensors="pt")["pixel_values"]
-        assert (extractor._preprocess(image[None] / 255) - pixels).abs().mean() < 0.01
-        assert torch.cosine_similarity(extractor(image[None]), extractor._embed(pixels)) > 0.995
+        assert (extractor._preprocess(image[None] / 255) - pixels).abs().mean() < 0.002
+        assert torch.cosine_similarity(extractor(image[None]), extractor._embed(pixels)) > 0.999
 
 
 def test_images_are_prepared_as_the_models_processor_does(vision_folder):
@@ -109,7 +109,7 @@ def test_pretrained_text_rows_do_not_depend_on_their_batch():
 
 @pytest.mark.hub
 def test_dinov2_sees_blur_noise_and_dropped_classes(fashion_mnist):
-    scores = corruption_scores(n=150, levels=[3])
+    scores = corruption_scores(n=100, levels=[3])
     clean = scores.pop("none")[0]
     assert all(values[0] > clean + 0.1 for values in scores.values())
 

@@ -68,7 +68,7 @@ class _Evaluation:
 class FrontierCallback(_Callback):
     """Generates one sample for each real one in validation and testing, and logs the metrics and their figures.
 
-    Scalars are logged as `val/<name>` and `test/<name>`, followed by `/dataloader_idx_<i>` if there are several
+    Scalars are logged as `val/<name>` and `test/<name>`, followed by `/dataloader_<i>` if there are several
     loaders. The sanity check runs the sampling and the extractor, and logs nothing.
 
     Args:
@@ -158,13 +158,13 @@ class FrontierCallback(_Callback):
 
     def _finish(self, trainer: Any, pl_module: Any, stage: str, num_loaders: int) -> None:
         for loader in range(num_loaders):
-            suffix = f"/dataloader_idx_{loader}" if num_loaders > 1 else ""
+            suffix = f"/dataloader_{loader}" if num_loaders > 1 else ""
             for name, report in self._evaluation(loader, pl_module).finish().items():
                 key = f"{stage}/{name}{suffix}"
                 self.reports[key] = report
                 for part, value in _scalars(report).items():
                     # Every rank has this value already. Syncing only spares the user Lightning's warning.
-                    pl_module.log(f"{stage}/{name}{part}{suffix}", value, sync_dist=True, add_dataloader_idx=False)
+                    pl_module.log(f"{stage}/{name}{part}{suffix}", value, sync_dist=True)
                 if self.figures and trainer.is_global_zero and trainer.loggers:
                     self._log_figures(trainer, key, report, self.metrics[name].higher_is_better)
 

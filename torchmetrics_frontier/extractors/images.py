@@ -86,12 +86,14 @@ class ImageFeatures(nn.Module):
     def _preprocess(self, images: Tensor) -> Tensor:
         resized, cropped = self._sizes(*images.shape[2:])
         mode = _RESAMPLING.get(int(self.settings.get("resample", 2)), "bicubic")
-        images = nn.functional.interpolate(images, resized, mode=mode, antialias=mode != "nearest-exact").clamp(0, 1)
+        # Pillow resizes across and then down, each time in 8 bits. DINOv2 notices the rounding.
+        for size in ((images.shape[2], resized[1]), resized):
+            images = nn.functional.interpolate(_in_8_bits(images), size, mode=mode, antialias=mode != "nearest-exact")
         # Negative padding crops.
         top, left = ((size - crop) // 2 for size, crop in zip(resized, cropped, strict=True))
         margins = -left, cropped[1] + left - resized[1], -top, cropped[0] + top - resized[0]
         channels = getattr(self.model.config, "num_channels", 3)
-        images = nn.functional.pad(images, margins)
+        images = nn.functional.pad(_in_8_bits(images), margins)
         images = images.mean(1, keepdim=True) if channels == 1 else images.expand(-1, 3, -1, -1)
         return (images - self.mean) / self.std
 
@@ -122,3 +124,7 @@ class ImageFeatures(nn.Module):
             hidden: Tensor = output.last_hidden_state
             features = hidden[:, 0] if hidden.ndim == 3 else hidden.mean((2, 3))
         return features.flatten(1).float()
+
+
+def _in_8_bits(images: Tensor) -> Tensor:
+    return (images.clamp(0, 1) * 255).round() / 255

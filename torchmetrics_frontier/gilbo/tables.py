@@ -11,6 +11,8 @@ from torchmetrics_frontier.gilbo.heads import Histogram, as_levels
 _BIN_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)
 _MOST = _BIN_COUNTS[-1]
 _PSEUDOCOUNT = 0.1
+#: The nats by which a table must beat the prior on all validation pairs. Among so many, some beat it by luck.
+_EVIDENCE = 7.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Tables:
             weights = counts + _PSEUDOCOUNT
             weights[:, :, bins:] = 0
             tables.append((weights / weights.sum(2, keepdim=True)).log())
-            likelihoods.append((held_out * (tables[-1] + math.log(bins)))[:, :, :bins].sum((1, 2)))
+            gain = (held_out * (tables[-1] + math.log(bins)))[:, :, :bins].sum((1, 2))
+            likelihoods.append(gain - _EVIDENCE * (bins > 1))
         best = torch.stack(likelihoods).argmax(0)
         sources, guess_bins, value_bins = torch.tensor(options, device=best.device)[best].T.contiguous()
         return cls(sources, guess_bins, value_bins, torch.stack(tables)[best, torch.arange(len(best)).to(best)])
