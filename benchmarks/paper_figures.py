@@ -73,7 +73,9 @@ def real_data(folder: Path, trials: int) -> None:
             right.plot(sizes, values, marker=".", label=f"plug-in, r = {root}")
         right.plot(sizes, [F.frontier_integral(*(s[:n] for s in sides)) for n in sizes], "ko-", label="default")
         right.set(xscale="log", xlabel="n", ylabel="Estimate of FI", title=f"{name}, k = 5·n^(1/r)")
-        right.legend()
+        right.minorticks_off()
+        right.set_xticks(sizes, sizes)
+        right.legend(ncols=2, fontsize="small", loc="upper right")
     finish(figure, axes, folder / "real_data.png")
 
 

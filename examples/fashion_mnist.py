@@ -5,6 +5,7 @@ The data comes from Debian's `dataset-fashion-mnist`, or from the idx files in t
 
 import gzip
 import os
+from itertools import pairwise
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -35,9 +36,7 @@ def trained(model, train_size=60_000, val_size=0, **trainer_options):
 
 
 def perceptron(*widths):
-    layers = [
-        module for pair in zip(widths, widths[1:], strict=False) for module in (nn.Linear(*pair), nn.LeakyReLU(0.2))
-    ]
+    layers = [module for pair in pairwise(widths) for module in (nn.Linear(*pair), nn.LeakyReLU(0.2))]
     return nn.Sequential(nn.Flatten(), *layers[:-1])
 
 

@@ -26,8 +26,9 @@ def test_p_values_are_uniform_where_the_sides_are_equal():
     assert 0.02 <= accuracy.false_alarm_rate(trials=500, n=60, num_runs=1) <= 0.08
 
 
-def test_standard_error_matches_the_spread():
-    assert 0.75 <= accuracy.stderr_over_spread(0.7, width=2, n=500, trials=80) <= 1.5
+@pytest.mark.parametrize("width", [2, 16])
+def test_standard_error_matches_the_spread(width):
+    assert 0.75 <= accuracy.stderr_over_spread(0.7, width=width, n=500, trials=80) <= 1.5
 
 
 def test_embeddings_give_the_value_that_their_mode_weights_imply():

@@ -132,3 +132,10 @@ def test_mistakes_are_refused_at_once():
         FrontierCallback(Sampler(), [MAUVE(), MAUVE()])
     with pytest.raises(ValueError, match="default metric"):
         FrontierCallback(Sampler(), MAUVE(), feature=Extractor())
+
+
+def test_combined_loaders_arrive_as_one(pl):
+    callback = FrontierCallback(Sampler(), real=lambda batch: batch["b"][0])
+    combined = pl.utilities.CombinedLoader({"a": loader(REAL), "b": loader(REAL)}, "max_size_cycle")
+    trainer_with(pl, callback).validate(plain_model(pl), combined, verbose=False)
+    assert callback.reports["val/fi"].num_fake == 300

@@ -17,6 +17,7 @@ from torchmetrics.wrappers import FeatureShare, MetricTracker
 import torchmetrics_frontier
 from tests.kinds import FI, KINDS, TWO_SAMPLE, normal
 from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi
+from torchmetrics_frontier.isolation import plain_float32
 from torchmetrics_frontier.metrics.base import RowMetric
 
 
@@ -91,6 +92,8 @@ def test_global_precision_settings_change_nothing_and_are_left_alone(kind):
         with torch.autocast("cpu"):
             assert metric.compute() == expected
             assert torch.is_autocast_enabled("cpu")
+        with plain_float32():
+            assert not torch.backends.cuda.matmul.allow_tf32
         assert (torch.get_default_dtype(), torch.get_float32_matmul_precision()) == (torch.float64, "medium")
     finally:
         torch.set_default_dtype(torch.float32)
@@ -308,3 +311,10 @@ def test_tracker_and_arithmetic(kind):
         assert composed.compute() == pytest.approx(1 - 2 * expected[seed])
     assert tracker.compute_all().tolist() == expected
     assert tracker.best_metric() == max(expected)
+
+
+def test_the_hash_is_stable(kind):
+    metric = kind.make()
+    before = hash(metric)
+    kind.feed(metric.update, *kind.data())
+    assert hash(metric) == before

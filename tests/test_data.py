@@ -143,9 +143,14 @@ def test_too_few_rows_give_nan_and_both_counts(two_sample):
     assert two_sample.fed(normal(10, 4), normal(10, 4, seed=1)).compute().isfinite()
 
 
-def test_more_cells_than_rows_give_nan_instead_of_the_worst_score():
-    with pytest.warns(FrontierWarning, match="too few for 100 clusters"):
-        assert F.frontier_integral(normal(30, 4), normal(30, 4, seed=1), num_clusters=100).isnan()
+@pytest.mark.parametrize("options", [{"num_clusters": 100}, {"num_clusters": 40}, {"quantizer": "categories"}])
+def test_cells_of_single_rows_give_nan_instead_of_the_worst_score(options):
+    with pytest.warns(FrontierWarning, match="30 real and 30 fake rows are too few for"):
+        assert F.frontier_integral(normal(30, 4), normal(30, 4, seed=1), **options).isnan()
+
+
+def test_scalars_keep_their_size_under_mauve():
+    assert F.mauve(normal(500) + 10, normal(500, seed=1) + 100) < 0.01
 
 
 @pytest.mark.parametrize("bad", [float("nan"), float("inf"), -float("inf")])
@@ -207,3 +212,9 @@ def test_features_of_texts_and_dicts_in_batches():
     assert FI.expected(*texts, feature=lambda batch: list(map(len, batch)), batch_size=64) == expected
     dicts = [{"text": side} for side in texts]
     assert FI.expected(*dicts, feature=lambda batch: list(map(len, batch["text"])), batch_size=64) == expected
+
+
+def test_nested_dicts_are_cut_by_the_length_of_their_tensors():
+    real, fake = FI.data(100)
+    batches = [{"split": "val", "names": ["a"] * 400, "inputs": {"x": rows}} for rows in (real, fake)]
+    assert FI.expected(*batches, feature=lambda batch: batch["inputs"]["x"], batch_size=32) == FI.expected(real, fake)

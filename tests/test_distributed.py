@@ -70,6 +70,7 @@ def test_a_partial_sample_with_rows_repeated_across_ranks(ranks, width):
     alone = FI.fed(real, fake).report()
     assert_all_equal([report.value for report in reports], alone.value)
     assert reports[0] == reports[-1]
+    assert reports[0].stderr == pytest.approx(alone.stderr)
     assert (reports[0].p_value, alone.num_distinct_fake) == (alone.p_value, 5001)
     assert reports[0].num_distinct_fake == pytest.approx(5001, rel=0.02)
     assert {rank + size * position < 3000 for rank, position in reports[0].excess_cells[0].examples} == {True}
@@ -250,3 +251,10 @@ def test_traffic_does_not_grow_with_the_rows(groups):
 
     small, large = groups[2].run(task)[0]
     assert large < 1.1 * small
+
+
+def test_class_balanced_labels_are_not_taken_for_a_repeated_shard(groups):
+    real, fake = torch.arange(100).repeat_interleave(50), (normal(5000).abs() * 30).long()
+    assert_all_equal(
+        groups[2].run(lambda rank: FI.fed(*shard((real, fake), rank, 2)).compute()), FI.expected(real, fake)
+    )

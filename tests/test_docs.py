@@ -55,7 +55,7 @@ def test_snippets_run(page, needs, tmp_path, monkeypatch):
     assert "trainer" not in names or 0 <= names["trainer"].callback_metrics["val/fi"] <= 1
 
 
-#: The network is real, but its weights are random and torchvision, which only torch-fidelity's data sets use, is absent.
+#: The network is real, but its weights are random, and torchvision, which it does not use, is absent.
 INCEPTION_SETUP = """
 import sys, torch, unittest.mock as mock
 for name in ("", ".datasets", ".transforms", ".transforms.functional", ".models"):

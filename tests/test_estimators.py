@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, special
 
+from tests.kinds import FI
 from torchmetrics_frontier import FrontierWarning
 from torchmetrics_frontier import functional as F
 
@@ -44,6 +45,8 @@ def test_exact_values(estimator, expected):
 
 
 def test_exact_standard_error():
+    labels = [torch.arange(8).repeat_interleave(torch.tensor(counts)) for counts in (REAL, FAKE)]
+    assert FI.fed(*labels).report().stderr == pytest.approx(0.087821003373, abs=1e-9)
     assert float(F.frontier_integral_stderr_from_counts(REAL, FAKE)) == pytest.approx(0.087821003373, abs=1e-9)
 
 
@@ -140,3 +143,10 @@ def test_bad_counts_raise(real, fake, message):
 def test_an_empty_side_is_nan():
     with pytest.warns(FrontierWarning, match="0 real and 3 fake"):
         assert F.frontier_integral_from_counts([0, 0], [1, 2]).isnan()
+
+
+def test_probabilities_have_no_standard_error_or_missing_mass():
+    with pytest.raises(ValueError, match="whole counts"):
+        F.frontier_integral_stderr_from_counts([0.7, 0.3], [0.2, 0.8])
+    with pytest.raises(ValueError, match="whole counts"):
+        F.missing_mass_from_counts([0.7, 0.3])

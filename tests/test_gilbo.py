@@ -244,3 +244,21 @@ def test_calibration_and_consistency_match_closed_forms():
     consistency = metric.consistency(lambda z: z + torch.randn_like(z), num_samples=1000)
     assert consistency.symmetrized_kl.mean() == pytest.approx(4 * 0.5, rel=0.1)
     assert consistency.regenerated.shape == consistency.samples.shape == (1000, 4)
+
+
+def test_outliers_do_not_break_a_users_encoder():
+    samples, latents = noisy(1000)
+    samples[:10] *= 1e4
+    assert 0.9 < gilbo(samples, latents, "normal", encoder=lambda: GaussianEncoder(4, 4)) < 1.6
+
+
+def test_a_generator_function_gets_the_dtype_of_the_fed_latents():
+    weight, latents = normal(2, 3).double(), normal(100, 2).double()
+    metric = fed(latents @ weight, latents, generator=lambda z: z @ weight, encoder="linear")
+    assert metric.compute() > 10
+    assert metric.consistency().samples.dtype == torch.float64
+
+
+def test_a_metric_with_a_learned_prior_can_be_cloned():
+    prior = D.Normal(0.0, nn.Parameter(torch.zeros(4)).exp())
+    assert PAIRED.fed(*noisy(200), prior=prior).clone().compute() == PAIRED.expected(*noisy(200))

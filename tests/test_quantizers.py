@@ -84,3 +84,8 @@ def test_dropped_and_invented_classes_are_told_apart_and_traced(fashion_mnist, f
     assert major > 3 * minor
     assert low < 0.93 < 0.96 < high
     assert np.mean([classes[position] >= 7 for cell in cells for _, position in cell.examples]) > 0.9
+
+
+def test_a_small_lattice_keeps_all_three_axes():
+    real, fake = normal(2, 1000, 3) * torch.tensor([9, 9, 0.1])
+    assert F.prd(real, fake + torch.tensor([0, 0, 1]), quantizer="lattice", summary="f_beta") < 0.2

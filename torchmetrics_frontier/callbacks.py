@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import fsspec
 import pytorch_lightning
+import torch
 from torchmetrics import MetricCollection
 
 from torchmetrics_frontier import arguments
 from torchmetrics_frontier.functional.inputs import Feature, count_samples
-from torchmetrics_frontier.functional.reports import FrontierIntegralReport, TwoSampleReport
 from torchmetrics_frontier.gilbo.report import GILBOReport
 from torchmetrics_frontier.isolation import seeded
 from torchmetrics_frontier.metrics.frontiers import DivergenceFrontier, FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
+from torchmetrics_frontier.quantization.report import FrontierIntegralReport, TwoSampleReport
 
 if TYPE_CHECKING or find_spec("lightning") is None:
     _Callback = pytorch_lightning.Callback
@@ -140,10 +141,10 @@ class FrontierCallback(_Callback):
         if trainer.sanity_checking:
             self._evaluations = {}
         else:
-            self._finish(trainer, pl_module, "val", len(trainer.num_val_batches))
+            self._finish(trainer, pl_module, "val")
 
     def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._finish(trainer, pl_module, "test", len(trainer.num_test_batches))
+        self._finish(trainer, pl_module, "test")
 
     def _evaluation(self, loader: int, pl_module: Any) -> _Evaluation:
         if loader not in self._evaluations:
@@ -156,7 +157,10 @@ class FrontierCallback(_Callback):
         is_tuple = isinstance(batch, tuple | list) and not all(isinstance(item, str) for item in batch)
         return batch[0] if is_tuple else batch
 
-    def _finish(self, trainer: Any, pl_module: Any, stage: str, num_loaders: int) -> None:
+    def _finish(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        # A rank may have had no batch of some loader, but must still take part.
+        highest = torch.tensor(max(self._evaluations, default=0), device=pl_module.device)
+        num_loaders = 1 + int(trainer.strategy.reduce(highest, reduce_op="max"))
         for loader in range(num_loaders):
             suffix = f"/dataloader_{loader}" if num_loaders > 1 else ""
             for name, report in self._evaluation(loader, pl_module).finish().items():

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 @contextmanager
 def plain_float32() -> Iterator[None]:
-    """Run in full float32 without gradients, whatever the caller's autocast, TF32, dtype and inference mode."""
+    """Run in float32 without gradients, whatever the caller's autocast, matmul precision, dtype and inference mode."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
@@ -24,7 +24,11 @@ def plain_float32() -> Iterator[None]:
         backends: Any = torch.backends
         for backend in (backends.cuda.matmul, backends.mkldnn.matmul):
             stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-            backend.fp32_precision = "ieee"
+        # torch refuses to read its older setting once the two disagree, so that one changes too if it can be read.
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        backends.cuda.matmul.fp32_precision = backends.mkldnn.matmul.fp32_precision = "ieee"
         yield
 
 

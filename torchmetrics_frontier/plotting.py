@@ -10,9 +10,9 @@ import torch
 
 from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
 from torchmetrics_frontier.exceptions import needs_extra
-from torchmetrics_frontier.functional.reports import TwoSampleReport
 from torchmetrics_frontier.gilbo.diagnostics import Calibration, Consistency
 from torchmetrics_frontier.gilbo.report import GILBOReport
+from torchmetrics_frontier.quantization.report import TwoSampleReport
 
 with needs_extra("plot"):
     import matplotlib.pyplot as plt

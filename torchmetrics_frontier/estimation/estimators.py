@@ -40,8 +40,14 @@ def as_counts(real: Any, fake: Any, names: tuple[str, str] = ("real_counts", "fa
     return counts
 
 
+def require_whole(purpose: str, *sides: Floats) -> None:
+    if any((side % 1).any() for side in sides):
+        raise ValueError(f"{purpose} needs whole counts. Only the 'plug-in' estimator takes probabilities.")
+
+
 def missing_mass(counts: Floats) -> float:
     """Good's estimate of the probability of the cells that were not seen: the share of rows alone in their cell."""
+    require_whole("The missing mass", counts)
     return float((counts == 1).sum() / counts.sum())
 
 
@@ -91,8 +97,8 @@ class Estimator:
 
     def __call__(self, counts: Counts) -> tuple[Floats, Floats]:
         """The estimates of P and Q."""
-        if self.name != "plug-in" and any((side % 1).any() for side in counts):
-            raise ValueError(f"`estimator={self.name!r}` needs whole counts. For probabilities use 'plug-in'.")
+        if self.name != "plug-in":
+            require_whole(f"`estimator={self.name!r}`", *counts)
         real, fake = map(self._weights, counts)
         return real / real.sum(), fake / fake.sum()
 

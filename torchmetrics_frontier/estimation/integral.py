@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from torchmetrics_frontier.estimation.estimators import Counts, Estimator
+from torchmetrics_frontier.estimation.estimators import Counts, Estimator, require_whole
 from torchmetrics_frontier.rows import Floats
 
 _SERIES = [2 / (4 * j * j - 1) for j in range(8, 0, -1)] + [0.0]
@@ -24,14 +25,22 @@ def integral_terms(p: Floats, q: Floats) -> Floats:
     return np.where(gap < 0.01, mean * np.polyval(_SERIES, gap), mean - overlap)
 
 
-def jackknife(counts: Counts) -> tuple[Floats, float]:
-    """The bias-corrected terms and the variance of their sum.
+class Jackknife(NamedTuple):
+    """The bias-corrected terms, and for each side and cell the influence of one row there.
 
-    All rows of a cell give the same leave-one-out value, so this costs O(k).
+    The variance of the integral is the sum of the squared influences of all rows.
     """
+
+    terms: Floats
+    influences: Floats
+
+
+def jackknife(counts: Counts) -> Jackknife:
+    """All rows of a cell give the same leave-one-out value, so this costs O(k)."""
+    require_whole("The jackknife", *counts)
     terms = integral_terms(counts.real / counts.real.sum(), counts.fake / counts.fake.sum())
-    corrected, variance = terms.copy(), 0.0
-    for own, other in (counts, counts[::-1]):
+    corrected, influences = terms.copy(), np.zeros((2, len(terms)))
+    for side, (own, other) in enumerate((counts, counts[::-1])):
         size, fixed = own.sum(), other / other.sum()
         if size < 2:
             continue
@@ -39,8 +48,8 @@ def jackknife(counts: Counts) -> tuple[Floats, float]:
         change_if_left_here = integral_terms(np.maximum(own - 1, 0) / (size - 1), fixed) - if_left_elsewhere
         share = own / size
         corrected += (size - 1) * (terms - if_left_elsewhere - share * change_if_left_here)
-        variance += (size - 1) * share @ (change_if_left_here - share @ change_if_left_here) ** 2
-    return corrected, float(variance)
+        influences[side] = math.sqrt((size - 1) / size) * (change_if_left_here - share @ change_if_left_here)
+    return Jackknife(corrected, influences)
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,8 @@ class IntegralScore:
         value = np.mean([integral_terms(*self.estimator(run)).sum() for run in runs])
         if self.estimator.is_jackknife:
             # A floor at 0 would tie good checkpoints. This one keeps them ordered.
-            value = max(np.mean([jackknife(run)[0].sum() for run in runs]), value / 100)
+            value = max(np.mean([jackknife(run).terms.sum() for run in runs]), value / 100)
         return min(1.0, float(value))
-
-    def stderr(self, runs: Sequence[Counts]) -> float:
-        """The jackknife's standard error, as the root mean square over runs."""
-        return math.sqrt(np.mean([jackknife(run)[1] for run in runs])) if runs else math.nan
 
     def split(self, runs: Sequence[Counts]) -> tuple[float, float]:
         """The parts of the value from cells where the model has too little mass, and too much."""
@@ -76,7 +81,7 @@ class IntegralScore:
             p, q = self.estimator(run)
             sides = np.stack([p > q, p < q])
             plain += sides @ integral_terms(p, q)
-            corrected += sides @ jackknife(run)[0]
+            corrected += sides @ jackknife(run).terms
         parts = corrected if self.estimator.is_jackknife and (corrected > 0).all() else plain
         missing = value * float(parts[0] / parts.sum())
         return missing, value - missing

@@ -17,7 +17,7 @@ from torchmetrics_frontier.estimation.curves import (
 )
 from torchmetrics_frontier.estimation.divergences import ConvexFunction, FDivergence
 from torchmetrics_frontier.estimation.estimators import Counts, Estimator, as_counts, as_weights, missing_mass
-from torchmetrics_frontier.estimation.integral import IntegralScore
+from torchmetrics_frontier.estimation.integral import IntegralScore, jackknife
 from torchmetrics_frontier.exceptions import warn
 from torchmetrics_frontier.functional.outputs import as_output
 
@@ -36,7 +36,8 @@ def frontier_integral_from_counts(
 
 def frontier_integral_stderr_from_counts(real_counts: Any, fake_counts: Any) -> Tensor:
     """The jackknife's standard error of the frontier integral."""
-    return as_output(IntegralScore.parse("jackknife").stderr(_runs(real_counts, fake_counts)))
+    variances = [(jackknife(run).influences ** 2 * run).sum() for run in _runs(real_counts, fake_counts)]
+    return as_output(math.sqrt(variances[0]) if variances else math.nan)
 
 
 def divergence_frontier_from_counts(

@@ -40,22 +40,32 @@ def as_rows(samples: Any, name: str, feature: Feature | None = None, batch_size:
     return Rows(batches)
 
 
-def _batches(samples: Any, name: str, size: int) -> Iterator[Any]:
-    total = count_samples(samples)
-    with tqdm(total=total, desc=f"Features of `{name}`", unit="sample", delay=3, leave=False) as progress:
-        for start in range(0, total, size):
-            part = slice(start, start + size)
-            yield (
-                {key: value[part] for key, value in samples.items()} if isinstance(samples, Mapping) else samples[part]
-            )
-            progress.update(min(size, total - start))
-
-
 def count_samples(samples: Any) -> int:
+    """The length of a batch. That of a dict is that of its first tensor, or else of its first list."""
     if isinstance(samples, str):
         raise TypeError("Samples must be a list of strings, got one string.")
-    if isinstance(samples, Mapping):
-        return max(
-            (len(value) for value in samples.values() if getattr(value, "ndim", hasattr(value, "__len__"))), default=0
-        )
-    return len(samples)
+    if not isinstance(samples, Mapping):
+        return len(samples)
+    # Tensors come first, since collation turns a sample's list into a list of another length than the batch.
+    columns = sorted(_columns(samples), key=lambda column: not hasattr(column, "ndim"))
+    return len(columns[0]) if columns else 0
+
+
+def _columns(batch: Any) -> list[Any]:
+    if isinstance(batch, Mapping):
+        return [column for value in batch.values() for column in _columns(value)]
+    return [batch] if isinstance(batch, list | tuple) or getattr(batch, "ndim", 0) > 0 else []
+
+
+def _batches(samples: Any, name: str, size: int) -> Iterator[Any]:
+    total = count_samples(samples)
+
+    def cut(batch: Any, part: slice) -> Any:
+        if isinstance(batch, Mapping):
+            return {key: cut(value, part) for key, value in batch.items()}
+        return batch[part] if batch is samples or (_columns(batch) and len(batch) == total) else batch
+
+    with tqdm(total=total, desc=f"Features of `{name}`", unit="sample", delay=3, leave=False) as progress:
+        for start in range(0, total, size):
+            yield cut(samples, slice(start, start + size))
+            progress.update(min(size, total - start))

@@ -8,13 +8,13 @@ from torch import Tensor
 from torchmetrics_frontier.estimation.curves import FrontierCurve, PRDCurve
 from torchmetrics_frontier.rows import CPU, working_device
 
-Curve = TypeVar("Curve", FrontierCurve, PRDCurve)
+SomeCurve = TypeVar("SomeCurve", FrontierCurve, PRDCurve)
 
 
 @overload
 def as_output(value: float, device: torch.device = CPU) -> Tensor: ...
 @overload
-def as_output(value: float | Curve, device: torch.device = CPU) -> Tensor | Curve: ...
+def as_output(value: float | SomeCurve, device: torch.device = CPU) -> Tensor | SomeCurve: ...
 def as_output(value: Any, device: torch.device = CPU) -> Any:
     """A scalar tensor or a curve of tensors, on `device` so that NCCL can reduce it."""
     if isinstance(value, tuple):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -42,8 +43,9 @@ def gilbo(
     sample_rows = Rows(batch.float() for batch in as_rows(samples, "samples", feature, batch_size).batches)
     check_pairing(len(sample_rows), len(latent_rows))
     device = sample_rows.first.device if sample_rows else CPU
+    generate = generating(generator, generator_dtype(latents), feature)
     with plain_float32():
-        scored = score(sample_rows, latent_rows.to(device), recipe, generating(generator, feature), World(device))
+        scored = score(sample_rows, latent_rows.to(device), recipe, generate, World(device))
     warn(scored.notes)
     return as_output(scored.value, device)
 
@@ -60,8 +62,17 @@ def check_pairing(num_samples: int, num_latents: int) -> None:
         raise ValueError(f"Each sample needs its latent, got {num_samples} samples and {num_latents} latents.")
 
 
-def generating(generator: Feature | None, feature: Feature | None) -> Generate | None:
+def generator_dtype(latents: Any) -> torch.dtype:
+    """The dtype in which a generator took these latents, and so will take fresh ones."""
+    return latents.dtype if isinstance(latents, Tensor) and latents.is_floating_point() else torch.float32
+
+
+def run_generator(generator: Feature, dtype: torch.dtype, latents: Tensor) -> Any:
+    return call_frozen(generator, latents.to(dtype))
+
+
+def generating(generator: Feature | None, dtype: torch.dtype, feature: Feature | None) -> Generate | None:
     """The map from latents to the features of their samples."""
     if generator is None:
         return None
-    return lambda latents: extract(call_frozen(generator, latents), feature, "generator(latents)")
+    return lambda latents: extract(run_generator(generator, dtype, latents), feature, "generator(latents)")

@@ -38,18 +38,7 @@ class _LinearFit:
 
 
 def fit_linear(task: Task) -> tuple[LinearEncoder, TrainingCurve]:
-    return _best_linear_fit(_without_outliers(task)).encoder, TrainingCurve()
-
-
-def _without_outliers(task: Task) -> Task:
-    """Replace each far-out training pair by the next one, which leaves all other pairs in their batches."""
-    samples, latents = task.train
-    is_outlier = Standardized.fit(samples).is_outlier(samples)
-    inliers = (~is_outlier).nonzero()[:, 0]
-    if len(inliers) == len(samples):
-        return task
-    index = inliers[torch.searchsorted(inliers, torch.arange(len(samples), device=inliers.device)) % len(inliers)]
-    return replace(task, train=Pairs(samples[index], latents[index]))
+    return _best_linear_fit(task).encoder, TrainingCurve()
 
 
 def _best_linear_fit(task: Task) -> _LinearFit:
@@ -140,7 +129,6 @@ class DefaultEncoder:
 
 
 def fit_default(task: Task) -> tuple[DefaultEncoder, TrainingCurve]:
-    task = _without_outliers(task)
     best = _best_linear_fit(task)
     chart = task.prior.charts[best.encoder.chart]
     values = chart.encode(task.train.latents)

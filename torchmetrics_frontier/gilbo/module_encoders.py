@@ -106,7 +106,13 @@ class UserEncoder(ModuleEncoder):
         self.module, self.shape = copy.deepcopy(module).float(), shape
 
     def forward(self, samples: Tensor) -> Head:
-        distribution = self.module(samples.view(-1, *self.shape))
+        # A sample that overflows the module gets no density from it, instead of an error that ends the run.
+        validates = Distribution._validate_args
+        Distribution.set_default_validate_args(False)
+        try:
+            distribution = self.module(samples.view(-1, *self.shape))
+        finally:
+            Distribution.set_default_validate_args(validates)
         if not isinstance(distribution, Distribution):
             raise TypeError(f"The encoder must return a `Distribution`, got {type(distribution).__name__}.")
         return AnyDistribution(distribution)

@@ -94,7 +94,9 @@ def score(samples: Rows, latents: Rows, recipe: Recipe, generate: Generate | Non
                 pairs = draw(split.max_fit_pairs // 2)
                 cut = len(pairs.latents) * 7 // 8
             train, validation = Pairs(*(rows[:cut] for rows in pairs)), Pairs(*(rows[cut:] for rows in pairs))
-            return _fit_encoder(Task(train, validation, prior, recipe.max_steps, draw), recipe, split)
+            return _fit_encoder(
+                Task(train.without_outliers(), validation, prior, recipe.max_steps, draw), recipe, split
+            )
 
     fitted, log_weights, ceiling, curve = world.reduce(send, fit)
     # With a generator, the fit has seen none of the pairs that were fed.

@@ -78,5 +78,5 @@ def _compare(statistic: str, given: Tensor, drawn: Tensor, num_draws: float) -> 
             raise ValueError(
                 f"The latents do not follow the declared prior in {statistic.format(index)}: on the prior's scale, "
                 f"the central 90% run from {found} instead of {expected}. Pass the prior that they were drawn from, "
-                "and feed them before any scaling, truncation or normalization."
+                "and feed them before any scaling, truncation, normalization or rounding that makes many of them equal."
             )

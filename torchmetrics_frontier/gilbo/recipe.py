@@ -33,3 +33,7 @@ class Recipe:
             arguments.choice("encoder", self.encoder, (None, "linear", "conv"), "a function that builds a module")
         arguments.integer("max_steps", self.max_steps, 1, 10**9)
         arguments.seed(self.seed)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Recipe":
+        """Nothing here changes, and a prior made from a model's parameters cannot be copied."""
+        return self

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from torchmetrics_frontier.gilbo.priors import Prior
+from torchmetrics_frontier.gilbo.views import Standardized
 
 BATCH_SIZE = 128
 _MAX_HALVINGS = 6
@@ -20,6 +21,15 @@ Tensors = tuple[Tensor, ...]
 class Pairs(NamedTuple):
     samples: Tensor
     latents: Tensor
+
+    def without_outliers(self) -> "Pairs":
+        """Replace each far-out pair by the next one, which leaves all other pairs in their batches."""
+        inliers = (~Standardized.fit(self.samples).is_outlier(self.samples)).nonzero()[:, 0]
+        if len(inliers) == len(self.samples):
+            return self
+        following = torch.searchsorted(inliers, torch.arange(len(self.samples), device=inliers.device))
+        index = inliers[following % len(inliers)]
+        return Pairs(self.samples[index], self.latents[index])
 
 
 class TrainingCurve(NamedTuple):
@@ -74,7 +84,7 @@ def train(
     interval = max(1, min(task.max_steps // 20, 500 if is_fresh else 100))
     patience = max(5 if is_fresh else 2, math.ceil(100 / interval))
     halvings, stalled, steps, scores = 0, 0, [0], [_validate(network, score, validation)]
-    best = copy.deepcopy(network.state_dict())
+    best, parameters = copy.deepcopy(network.state_dict()), list(network.parameters())
 
     def rate(step: int) -> float:
         return min(1.0, (step + 1) / 20) * (1 + math.cos(math.pi * step / task.max_steps)) * math.pow(0.5, 1 + halvings)
@@ -86,7 +96,9 @@ def train(
             with torch.enable_grad():
                 optimizer.zero_grad()
                 (-score(*batch).mean()).backward()
-            nn.utils.clip_grad_norm_(network.parameters(), 10.0, foreach=True)
+            nn.utils.clip_grad_norm_(parameters, 10.0, foreach=True)
+            for gradient in (parameter.grad for parameter in parameters if parameter.grad is not None):
+                gradient.nan_to_num_(0.0, 0.0, 0.0)  # a batch that overflows must not spoil the weights
             optimizer.step()
             schedule.step()
             if step % interval and step < task.max_steps:

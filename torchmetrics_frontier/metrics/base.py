@@ -179,6 +179,10 @@ class RowMetric(Metric, Generic[Fit]):
     def group_key(self, _: Tensor) -> None:
         """The collection assigns every state, but this one is derived."""
 
+    def __hash__(self) -> int:
+        # The inherited hash covers the states, and would change with each `group_key` that is made.
+        return id(self)
+
     # Computing
 
     def _unwrap_compute(self) -> None:

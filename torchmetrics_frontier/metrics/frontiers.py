@@ -10,11 +10,11 @@ from torchmetrics_frontier.estimation.curves import Divergence, FrontierScore, L
 from torchmetrics_frontier.estimation.estimators import Counts
 from torchmetrics_frontier.estimation.integral import IntegralScore
 from torchmetrics_frontier.functional.inputs import Feature
-from torchmetrics_frontier.functional.reports import Curve, FrontierIntegralReport
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
 from torchmetrics_frontier.quantization.pipeline import Quantized
 from torchmetrics_frontier.quantization.recipe import MAUVERecipe, PRDRecipe, QuantizerOption, Recipe
+from torchmetrics_frontier.quantization.report import Curve, FrontierIntegralReport, standard_error
 
 
 class FrontierIntegral(TwoSampleMetric):
@@ -78,9 +78,7 @@ class FrontierIntegral(TwoSampleMetric):
     def _report(self, quantized: Quantized, world: World) -> FrontierIntegralReport:
         missing, excess = self._score.split(quantized.runs)
         shared = vars(super()._report(quantized, world))
-        return FrontierIntegralReport(
-            **shared, stderr=self._score.stderr(quantized.runs), missing=missing, excess=excess
-        )
+        return FrontierIntegralReport(**shared, stderr=standard_error(quantized, world), missing=missing, excess=excess)
 
     def _curve(self, runs: Sequence[Counts]) -> Curve:
         return FrontierScore("krichevsky-trofimov", 99, "kl", None).curve(runs)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -11,12 +12,11 @@ from torchmetrics_frontier import arguments
 from torchmetrics_frontier.distributed import World
 from torchmetrics_frontier.functional.inputs import Feature, extract
 from torchmetrics_frontier.functional.outputs import as_output
-from torchmetrics_frontier.functional.pairs import as_latents, check_pairing, generating
+from torchmetrics_frontier.functional.pairs import as_latents, check_pairing, generating, generator_dtype, run_generator
 from torchmetrics_frontier.gilbo import diagnostics
 from torchmetrics_frontier.gilbo.pipeline import Model, Scored, score
 from torchmetrics_frontier.gilbo.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
 from torchmetrics_frontier.gilbo.report import GILBOReport, landmarks
-from torchmetrics_frontier.isolation import call_frozen
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES, RowMetric
 from torchmetrics_frontier.rows import Rows
 
@@ -73,6 +73,7 @@ class GILBO(RowMetric[Scored]):
         super().__init__(feature, seed, max_bytes, (), **kwargs)
         arguments.optional_callable("generator", generator)
         self.generator = generator
+        self._generator_dtype = torch.float32
         self._options = Recipe(prior, encoder, max_steps, seed)
 
     def update(self, samples: Any, latents: Any) -> None:
@@ -82,9 +83,10 @@ class GILBO(RowMetric[Scored]):
             samples: Whatever `feature` takes. Without one, a tensor or array of shape (n, ...).
             latents: The draws from the prior that the samples were made from, of shape (n, ...).
         """
-        latents, features = as_latents(latents), extract(samples, self.feature, "samples")
-        check_pairing(len(features), len(latents))
-        self._append({"samples": features.float() if features.ndim == 1 else features, "latents": latents})
+        batch, features = as_latents(latents), extract(samples, self.feature, "samples")
+        check_pairing(len(features), len(batch))
+        self._append({"samples": features.float() if features.ndim == 1 else features, "latents": batch})
+        self._generator_dtype = generator_dtype(latents)
 
     def compute(self) -> Tensor:
         """The bound for the pairs of all ranks, in float64. Every rank must call it."""
@@ -132,7 +134,8 @@ class GILBO(RowMetric[Scored]):
         if not callable(generator):
             raise TypeError(f"The consistency check needs a `generator` from latents to samples, got {generator!r}.")
         count = arguments.integer("num_samples", num_samples, 1, 100_000)
-        generate, features = partial(call_frozen, generator), partial(extract, feature=self.feature, name="samples")
+        generate = partial(run_generator, generator, self._generator_dtype)
+        features = partial(extract, feature=self.feature, name="samples")
         with self._fitted() as (scored, world):
             return diagnostics.consistency(_model(scored), generate, features, count, self.seed, world)
 
@@ -147,7 +150,8 @@ class GILBO(RowMetric[Scored]):
         return self._options
 
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Scored:
-        return score(rows["samples"], rows["latents"], self._options, generating(self.generator, self.feature), world)
+        generate = generating(self.generator, self._generator_dtype, self.feature)
+        return score(rows["samples"], rows["latents"], self._options, generate, world)
 
     def _unscored(self, notes: list[str]) -> Scored:
         return Scored(notes)

@@ -11,10 +11,10 @@ from torchmetrics_frontier.distributed import World
 from torchmetrics_frontier.estimation.estimators import Counts
 from torchmetrics_frontier.functional.inputs import Feature, extract
 from torchmetrics_frontier.functional.outputs import as_output
-from torchmetrics_frontier.functional.reports import Curve, TwoSampleReport, describe
 from torchmetrics_frontier.metrics.base import RowMetric
 from torchmetrics_frontier.quantization.pipeline import Quantized, quantize
 from torchmetrics_frontier.quantization.recipe import Recipe
+from torchmetrics_frontier.quantization.report import Curve, TwoSampleReport, describe
 from torchmetrics_frontier.rows import Rows, layout
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import numpy as np
 
 from torchmetrics_frontier.distributed import World
 from torchmetrics_frontier.hashing import Keys, find, fingerprint, is_new
-from torchmetrics_frontier.rows import Integers, Rows, layout
+from torchmetrics_frontier.rows import LABELS, Integers, Rows, layout
 
 MIN_ROWS = 10
 SIDES = ("real", "fake")
@@ -32,6 +32,8 @@ class Summary:
         Independent shards also share rows if the data is discrete, but a row then has the same count in both with
         probability at most 1/e. Shards of a few distinct rows prove nothing, and may be real collapse.
         """
+        if self.layout == LABELS and np.ptp(self.sketch_counts) <= 1:
+            return False  # class-balanced shards are equal by design
         counts_there = np.append(longer.sketch_counts, 0)[find(longer.sketch, self.sketch[:256])]
         # Past the end of the other's sketch, absence means nothing.
         known = self.sketch[:256] <= (longer.sketch[-1] if longer.num_distinct > _SKETCH_SIZE else np.uint64(2**64 - 1))

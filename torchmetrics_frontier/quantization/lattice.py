@@ -37,14 +37,15 @@ class Grid:
 
 @dataclass(frozen=True)
 class Lattice:
-    """Equal steps over the central 99% of each axis. Wide rows use as many principal axes as get three steps."""
+    """Equal steps over the central 99% of each axis. Wide rows use three principal axes, or more if k allows."""
 
     def sample_size(self, num_cells: int) -> int:
         return 4096
 
     def fit(self, sample: Sample, plan: Plan) -> Grid:
         points = sample.points.float()
-        dims = max(1, min(*points.shape, int(math.log(plan.num_cells, 3) + 1e-9)))
+        with_two_steps, with_three_steps = (int(math.log(plan.num_cells, steps) + 1e-9) for steps in (2, 3))
+        dims = min(*points.shape, max(min(3, with_two_steps), with_three_steps))
         axes = torch.eye(dims, device=points.device)
         if points.shape[1] > dims:
             inliers = points.clamp(linalg.quantile(points, 0.02), linalg.quantile(points, 0.98))

@@ -30,7 +30,8 @@ _PAIRED = (
 class Quantized:
     """The outcome of `quantize`. Without `runs` the rows could not be scored, and `notes` says why.
 
-    `runs` leave out the cells that no row fell into. `local_cells` are this rank's rows' cells in the first run.
+    `runs` leave out the cells that no row fell into. `local_cells` index them for this rank's rows of
+    each side, in shape (runs, rows).
     """
 
     notes: list[str]
@@ -64,7 +65,7 @@ def quantize(real: Rows, fake: Rows, recipe: Recipe, world: World) -> Quantized:
     totals = world.reduce(lambda: [_count(side) for side in cells()], _add)
     occupied = totals.sum(0) > 0
     runs = [Counts(*totals[:, run, mask].astype(np.float64)) for run, mask in enumerate(occupied)]
-    renumbered = occupied[0].cumsum() - 1
+    renumbered = occupied.cumsum(1) - 1
     # The test needs cells that are blind to the sides. Bins are not, and reused cells may have seen one side.
     is_testable = fitted is not recipe.quantizer and not isinstance(fitted.cells, Bins)
     is_paired = not census.sides_are_identical and too_alike(runs[0], recipe.seed)
@@ -74,7 +75,9 @@ def quantize(real: Rows, fake: Rows, recipe: Recipe, world: World) -> Quantized:
         runs=runs,
         quantizer=fitted,
         is_testable=is_testable,
-        local_cells=[np.empty(0, np.int64) if side is None else renumbered[side[0]] for side in cells()],
+        local_cells=[
+            renumbered[:, :0] if side is None else np.take_along_axis(renumbered, side, 1) for side in cells()
+        ],
     )
 
 
@@ -96,10 +99,12 @@ def _fit(
     size = sys.maxsize if quantizer is None else max(plan.num_cells, quantizer.sample_size(plan.num_cells))
     selection = select(census, size, plan.num_cells, plan.seed, world)
     num_distinct, total = len(selection.keys), census.num_real + census.num_fake
-    is_discrete = not is_users and selection.is_complete and num_distinct <= plan.num_cells
-    if quantizer is not None and is_discrete and 2 * num_distinct > total:
-        # Nearly every row would be alone in its cell, and any two samples would look disjoint.
-        return f"{census.num_real} real and {census.num_fake} fake rows are too few for {plan.num_cells} clusters"
+    is_discrete = quantizer is None or (not is_users and selection.is_complete and num_distinct <= plan.num_cells)
+    num_cells = num_distinct if is_discrete else plan.num_cells
+    if layout != LABELS and not is_users and 2 * num_cells > total:
+        # Most rows would be alone in their cell, and any two samples would look disjoint.
+        asked = num_distinct if quantizer is None else plan.num_cells
+        return f"{census.num_real} real and {census.num_fake} fake rows are too few for {asked} clusters"
     if quantizer is None or is_discrete:
         return FittedQuantizer(layout, None, Categories(np.sort(selection.keys)))
 

@@ -99,6 +99,8 @@ class UnitLengthPCA:
     sample_size: ClassVar[int] = 10_000
 
     def fit(self, sample: Sample, generator: torch.Generator) -> Projection:
+        if sample.points.shape[1] == 1:  # unit length would leave only the sign
+            return RobustPCA().fit(sample, generator)
         rows, weights = Rows([sample.points]).map(_unit_length, 256), sample.weights[:, None]
         sums = [(block * part).sum(0) for block, part in zip(rows.split(256), weights.split(256), strict=True)]
         centre = torch.stack(sums).sum(0) / weights.sum()

@@ -97,7 +97,7 @@ def select(census: Census, size: int, num_cells: int, seed: int, world: World) -
         return _union([lowest(_union([low for low, _ in by_rank])), *(often for _, often in by_rank)])
 
     def decide(by_rank: list[Integers]) -> Selection:
-        counts, priority = np.sum(by_rank, 0, dtype=np.int64), priorities(nominees, seed)
+        counts, priority = np.add.reduce(np.stack(by_rank)), priorities(nominees, seed)
         is_complete = len(nominees) <= size
         cutoff = np.uint64(2**64 - 1) if is_complete else np.partition(priority, size)[size]
         is_frequent = counts.sum(0) >= frequent

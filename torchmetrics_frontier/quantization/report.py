@@ -11,7 +11,7 @@ import torch
 from torchmetrics_frontier.distributed import World
 from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
 from torchmetrics_frontier.estimation.estimators import Counts, missing_mass
-from torchmetrics_frontier.estimation.integral import integral_terms
+from torchmetrics_frontier.estimation.integral import integral_terms, jackknife
 from torchmetrics_frontier.estimation.permutation import p_value
 from torchmetrics_frontier.quantization.pipeline import Quantized
 from torchmetrics_frontier.quantization.protocol import FittedQuantizer
@@ -171,6 +171,26 @@ def describe(
     )
 
 
+def standard_error(quantized: Quantized, world: World) -> float:
+    """The jackknife's standard error of the mean over runs. Every rank must call it.
+
+    Each row's influence is averaged over the runs before it is squared. Averaging the runs' variances instead would
+    ignore the noise that averaging removes, and be twice too high in many dimensions.
+    """
+    if not quantized.runs:
+        return math.nan
+    influences = [jackknife(run).influences for run in quantized.runs]
+
+    def local_variance() -> float:
+        by_side = (
+            np.mean([run[side][cells] for run, cells in zip(influences, local, strict=True)], 0)
+            for side, local in enumerate(quantized.local_cells)
+        )
+        return float(sum(np.square(rows).sum() for rows in by_side))
+
+    return math.sqrt(sum(world.gather(local_variance)))
+
+
 def _spread(values: list[Value]) -> float:
     if len(values) < 2:
         return math.nan
@@ -188,7 +208,7 @@ def _worst_cells(quantized: Quantized, world: World) -> list[tuple[Cell, ...]]:
 
     def local_examples() -> dict[int, list[Example]]:
         return {
-            index: [Example(world.rank, int(i)) for i in np.flatnonzero(cells == index)[:_NUM_EXAMPLES]]
+            index: [Example(world.rank, int(i)) for i in np.flatnonzero(cells[0] == index)[:_NUM_EXAMPLES]]
             for cells, indices in zip(quantized.local_cells, worst, strict=True)
             for index in indices
         }
