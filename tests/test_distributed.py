@@ -78,7 +78,7 @@ def test_a_partial_sample_with_rows_repeated_across_ranks(ranks, width):
 
 @pytest.mark.parametrize("quantizer", ["classifier", "knn", "lattice", "categories", KMeans(8)], ids=str)
 def test_every_quantizer_gives_the_one_process_value(groups, quantizer):
-    data = [rows[:, :2].round(decimals=1) for rows in FI.data()]
+    data = [(3 * rows[:, :2]).round() for rows in FI.data()]
     values = groups[2].run(lambda rank: FI.fed(*shard(data, rank, 2), quantizer=quantizer).compute())
     assert_all_equal(values, FI.expected(*data, quantizer=quantizer))
 
