@@ -202,6 +202,12 @@ def test_the_papers_encoder(prior):
     assert 0.7 < report.value < 2 * math.log(2)
 
 
+def test_the_beta_head_does_not_settle_on_the_prior_when_most_latents_are_unused():
+    latents = torch.erf(normal(3000, 64) / 2**0.5)
+    images = 0.5 + 0.1 * latents[:, :2].repeat_interleave(32, 1).view(-1, 1, 8, 8)
+    assert gilbo(images + normal(1, 1, 8, 8), latents, "uniform", encoder="conv", max_steps=300) > 0.5
+
+
 def test_a_users_encoder_is_never_trained_in_place():
     module = GaussianEncoder(4, 4)
     weight = module.weight.clone()

@@ -87,7 +87,8 @@ class ConvEncoder(ModuleEncoder):
         images = ((samples - self.low) / (self.high - self.low)).clamp(-5, 5).view(-1, *self.shape)
         first, second = self.layers(images).chunk(2, 1)
         if self.is_beta:
-            return BetaOfLevels(nn.functional.softplus(first) + 1, nn.functional.softplus(second) + 1)
+            # Zero outputs give the prior. Were it the limit of a softplus, training would settle there for good.
+            return BetaOfLevels(first.clamp(-3, 9).exp(), second.clamp(-3, 9).exp())
         return diagonal_normal(first, nn.functional.softplus(second) + 1e-4)
 
 
