@@ -82,6 +82,7 @@ def main():
         figure, _ = model.frontier.plot_curve(dict(list(model.reports.items())[::3]))
         figure.savefig(options.output / "frontier.png")
         print(f"Figure: {options.output / 'frontier.png'}")
+    trainer.strategy.barrier()  # the processes leave together
 
 
 if __name__ == "__main__":

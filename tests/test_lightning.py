@@ -1,6 +1,8 @@
 """The metrics inside real trainers, under both of Lightning's namespaces."""
 
+import atexit
 import importlib
+import time
 
 import lightning.pytorch
 import pytest
@@ -47,6 +49,11 @@ class Logging(Trainable):
         self.log("value", self.metric)
 
     test_step = validation_step
+
+    def on_fit_end(self):
+        if self.trainer.world_size > 1:
+            # A gloo thread that still frees Lightning's last collective when Python shuts down aborts the process.
+            atexit.register(time.sleep, 1)
 
 
 class InStandalone(Logging, pytorch_lightning.LightningModule):

@@ -172,4 +172,4 @@ def _show(ax: Axes, sample: Any) -> None:
     image = (image - image.min()) / (image.max() - image.min()).clamp(min=1e-12)
     if image.ndim == 3:
         image = image.permute(1, 2, 0) if len(image) == 3 else image.mean(0)
-    ax.imshow(image, cmap="gray")
+    ax.imshow(image.numpy(), cmap="gray")
