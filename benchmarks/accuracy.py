@@ -99,6 +99,11 @@ def main() -> None:
     for case in ((0.3, 2, 1000), (1, 2, 1000), (0.5, 16, 1000), (1, 64, 1000), (0.5, 16, 10_000)):
         row(*case, f"{stderr_over_spread(*case, trials=100):.2f}")
 
+    if cases.GPT2_FEATURES:
+        print_gpt2_table()
+
+
+def print_gpt2_table() -> None:
     features = cases.gpt2_features()
     table("GPT-2 features, 20 seeds", "mean", "s.d.")
     for name, function, options in [

@@ -9,7 +9,8 @@ import numpy as np
 
 #: Where Debian's `dataset-fashion-mnist` puts the four idx files.
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
-GPT2_FEATURES = Path(__file__).parents[1] / "tests" / "data" / "wikitext_gpt2.npz"
+#: The file that `python -m benchmarks.published_mauve TEXTS --save FILE` writes.
+GPT2_FEATURES = os.environ.get("GPT2_FEATURES")
 
 Sides = tuple[np.ndarray, np.ndarray]
 Channel = tuple[np.ndarray, np.ndarray, float]

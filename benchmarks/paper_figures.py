@@ -107,5 +107,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
     synthetic(options.output, options.trials)
-    real_data(options.output, options.trials)
+    if cases.GPT2_FEATURES:
+        real_data(options.output, options.trials)
     quantization(options.output, max(1, options.trials // 5))

@@ -21,6 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("texts", type=Path)
     parser.add_argument("--bfloat16", action="store_true", help="faster on processors that have it")
+    parser.add_argument("--save", type=Path, help="an .npz file for the features, to be named by $GPT2_FEATURES")
     options = parser.parse_args()
     records = json.loads(options.texts.read_text())
     extractor = TextFeatures("openai-community/gpt2", max_length=LENGTH)
@@ -28,6 +29,8 @@ def main() -> None:
     pairs = [pair for pair in pairs if all(len(extractor.tokenizer.encode(text)) >= LENGTH for text in pair)]
     with torch.autocast("cpu", enabled=options.bfloat16):
         human, model = (extractor(texts) for texts in zip(*pairs, strict=True))
+    if options.save:
+        np.savez(options.save, human=human.half().numpy(), model=model.half().numpy())
     values = []
     for seed in range(5):
         metric = MAUVE(seed=seed)

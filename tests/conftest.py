@@ -50,6 +50,13 @@ def fashion_mnist():
     return cases.fashion_mnist()
 
 
+@pytest.fixture(scope="session")
+def gpt2_features():
+    if not cases.GPT2_FEATURES:
+        pytest.skip("needs the file $GPT2_FEATURES, which `python -m benchmarks.published_mauve --save` writes")
+    return cases.gpt2_features()
+
+
 @pytest.fixture(autouse=True)
 def close_figures():
     yield

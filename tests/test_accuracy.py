@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks import accuracy, cases
 from tests.kinds import FI, normal
 from torchmetrics_frontier import functional as F
-from torchmetrics_frontier import linalg
+from torchmetrics_frontier._runtime import devices
 
 
 @pytest.mark.parametrize("pair", accuracy.PUBLISHED)
@@ -35,11 +36,11 @@ def test_embeddings_give_the_value_that_their_mode_weights_imply():
     assert F.frontier_integral(*cases.embeddings(20_000, 256)) == pytest.approx(0.105, abs=0.015)
 
 
-def test_low_precision_loses_nothing_on_gpt2_features(monkeypatch):
+def test_low_precision_loses_nothing_on_gpt2_features(monkeypatch, gpt2_features):
     values = []
-    for dtype in (linalg.torch.bfloat16, linalg.torch.float32):
-        monkeypatch.setattr(linalg, "fastest_dtype", lambda _, dtype=dtype: dtype)
-        values.append(float(F.frontier_integral(*cases.gpt2_features(), num_runs=16)))
+    for dtype in (torch.bfloat16, torch.float32):
+        monkeypatch.setattr(devices, "fastest_dtype", lambda _, dtype=dtype: dtype)
+        values.append(float(F.frontier_integral(*gpt2_features, num_runs=16)))
     assert values[0] == pytest.approx(values[1], abs=0.005)
 
 
@@ -66,11 +67,38 @@ def test_one_sample_moves_the_estimate_no_more_than_the_high_probability_bound_a
     assert 0.8 < change / ((1 + np.log(n)) / n) <= 1
 
 
-def test_rates_and_the_choice_of_k():
-    assert F.plug_in_error_rate(10_000, 100) == pytest.approx(0.11 * np.log(10_000))
-    assert F.frontier_error_rate(10_000, 100, 0.01) == pytest.approx(11 * np.log(10_000))
-    assert F.add_constant_error_rate(10_000, 100, 0.5) == pytest.approx(1050 / 10_050 * np.log(20_100))
-    assert [F.suggested_num_clusters(n) for n in (5, 100, 1000, 50_000)] == [2, 20, 100, 368]
+@pytest.mark.parametrize(
+    ("estimator", "rate"),
+    [("plug-in", F.plug_in_error_rate), (0.5, lambda n, k: F.add_constant_error_rate(n, k, 0.5))],
+)
+def test_rates_bound_the_simulated_error_with_one_constant(estimator, rate):
+    """The worse of a far and a perfect model keeps pace with the rate, over a hundredfold range of n and k."""
+    rng, ratios = np.random.default_rng(0), []
+    for n, k in ((100, 100), (1000, 1000), (10_000, 10_000), (1000, 100), (10_000, 1000)):
+        p, q = accuracy.distribution("Zipf(0)", k, rng), accuracy.distribution("Zipf(2)", k, rng)
+        pairs = [(p, q), (p, p)]
+        errors = [[accuracy.errors_of_one_draw(*pair, n, rng, [estimator])[0] for pair in pairs] for _ in range(20)]
+        ratios.append(np.mean(errors, 0).max() / rate(n, k))
+    assert max(ratios) < 0.1
+    assert max(ratios) < 6 * min(ratios)
+
+
+@pytest.mark.parametrize("smallest", [0.2, 0.01])
+def test_the_frontiers_rate_bounds_its_simulated_error(smallest):
+    rng, n, k = np.random.default_rng(0), 10_000, 100
+    p, q = accuracy.distribution("Zipf(0)", k, rng), accuracy.distribution("Zipf(2)", k, rng)
+    truth, estimate = (
+        F.divergence_frontier_from_counts(*counts, estimator="plug-in", lambdas=[smallest, 1 - smallest])
+        for counts in ((p, q), rng.multinomial(n, [p, q]))
+    )
+    error = sum((ours - true).abs() for ours, true in zip(estimate[:2], truth[:2], strict=True)).max()
+    assert 1e-4 < error / F.frontier_error_rate(n, k, smallest) < 1e-2
+
+
+def test_the_suggested_number_of_cells_is_near_the_best():
+    k = F.suggested_num_clusters(1000)
+    errors = [accuracy.continuous_error(0, 5, 10, quantizer="kmeans", num_clusters=c) for c in (k // 16, k, 8 * k)]
+    assert errors[1] == min(errors)
 
 
 def test_oracle_partition_errs_by_less_than_one_over_k():

@@ -2,6 +2,9 @@
 
 import copy
 import dataclasses
+import importlib.metadata
+import inspect
+import json
 import pickle
 import random
 import subprocess
@@ -15,9 +18,10 @@ from torchmetrics import Metric, MetricCollection
 from torchmetrics.wrappers import FeatureShare, MetricTracker
 
 import torchmetrics_frontier
-from tests.kinds import FI, KINDS, TWO_SAMPLE, normal
-from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi
-from torchmetrics_frontier.isolation import plain_float32
+from tests.kinds import FI, KINDS, TWO_SAMPLE, normal, noted
+from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi, functional, reports
+from torchmetrics_frontier._runtime.isolation import plain_float32
+from torchmetrics_frontier.comparison.presets import Preset
 from torchmetrics_frontier.metrics.base import RowMetric
 
 
@@ -240,6 +244,71 @@ def test_absurd_two_sample_options_are_refused_at_once(name, values):
     for value in values:
         with pytest.raises((TypeError, ValueError), match=name):
             DivergenceFrontier(**{name: value})
+
+
+def test_options_are_readable_shown_and_never_silently_stale(kind):
+    metric = kind.make(seed=7)
+    for name, parameter in inspect.signature(kind.cls).parameters.items():
+        if name != "kwargs":
+            assert getattr(metric, name) == (kind.options | {"seed": 7}).get(name, parameter.default)
+        if name not in ("kwargs", "feature", "generator", "max_bytes"):
+            with pytest.raises(AttributeError, match=f"`{name}` is fixed"):
+                setattr(metric, name, getattr(metric, name))
+    assert "seed=7" in repr(metric)
+    metric.feature, metric.max_bytes = Extractor(), 2 * 300 * 6 * 4
+    kind.feed(metric.update, *kind.data())
+    assert metric.compute() == kind.expected(*kind.data(), feature=Extractor(), seed=7)
+    with pytest.raises(ValueError, match="max_bytes=14,400"):
+        kind.feed(metric.update, *kind.data())
+
+
+def test_repr_shows_what_was_chosen():
+    assert repr(FrontierIntegral()) == "FrontierIntegral()"
+    metric = FrontierIntegral(Extractor(), num_clusters=7)
+    assert repr(metric) == "FrontierIntegral(feature=Extractor(...), num_clusters=7)"
+
+
+def test_a_mistyped_option_names_what_was_called(kind):
+    with pytest.raises(ValueError, match=rf"^{kind.cls.__name__}\(\).*sead"):
+        kind.make(sead=1)
+    with pytest.raises(TypeError, match=rf"^{kind.function.__name__}\(\).*sead"):
+        kind.expected(*kind.data(), sead=1)
+
+
+def test_a_class_and_its_functions_have_equal_defaults(kind):
+    def defaults(callable_, *own):
+        parameters = inspect.signature(callable_).parameters.values()
+        return {p.name: p.default for p in parameters if p.default is not p.empty and p.name not in own}
+
+    of_class = defaults(kind.cls, "reset_real_features", "max_bytes")
+    assert defaults(kind.function, "batch_size") == of_class
+    if not kind.is_paired:
+        from_counts = defaults(getattr(functional, f"{kind.function.__name__}_from_counts"))
+        assert from_counts == defaults(kind.function, "feature", "batch_size", *inspect.signature(Preset).parameters)
+
+
+@pytest.mark.parametrize("n", [300, 5])
+def test_reports_are_strict_json_of_public_types(kind, n):
+    def types_in(value):
+        if dataclasses.is_dataclass(value) and not isinstance(value, reports.FittedQuantizer):
+            return {type(value)}.union(*map(types_in, vars(value).values()))
+        return {type(value)}.union(*map(types_in, value)) if isinstance(value, tuple) else {type(value)}
+
+    report, _ = noted(kind.fed(*kind.data(n)).report)
+    plain = report.to_dict()
+    assert json.loads(json.dumps(plain, allow_nan=False)) == plain
+    assert plain["value"] == (report.value if n == 300 else None)
+    ours = {cls for cls in types_in(report) if cls.__module__.startswith("torchmetrics_frontier")}
+    assert ours <= {getattr(reports, name) for name in reports.__all__}
+
+
+def test_the_version_is_that_of_the_distribution():
+    assert torchmetrics_frontier.__version__ == importlib.metadata.version("torchmetrics-frontier")
+
+
+def test_a_torch_without_the_private_bfloat16_query_works(monkeypatch):
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
+    assert FI.expected(normal(300, 50), normal(300, 50, seed=1) + 3) > 0.95
 
 
 def test_renyi_needs_a_positive_order():

@@ -8,7 +8,6 @@ import pytest
 import torch
 from scipy import optimize
 
-from benchmarks import cases
 from tests.test_estimators import FAKE, REAL
 from torchmetrics_frontier import Renyi
 from torchmetrics_frontier import functional as F
@@ -88,16 +87,16 @@ def test_prd_matches_its_definition(beta):
     assert F.prd_from_counts([1, 0], [0, 1], summary="f_beta", beta=beta) == 0
 
 
-def test_equals_mauve_text_on_its_counts():
-    human, model = (side.astype(np.float32) for side in cases.gpt2_features())
+def test_equals_mauve_text_on_its_counts(gpt2_features):
+    human, model = (side.astype(np.float32) for side in gpt2_features)
     peer = mauve.compute_mauve(p_features=human, q_features=model)
     counts = np.round(peer.p_hist * len(human)), np.round(peer.q_hist * len(model))
     assert F.mauve_from_counts(*counts) == pytest.approx(peer.mauve, abs=1e-6)
     assert F.mauve_from_counts(*counts, estimator="krichevsky-trofimov") == pytest.approx(peer.mauve_star, abs=1e-6)
 
 
-def test_published_mauve_of_gpt2_xl():
-    values = [float(F.mauve(*cases.gpt2_features(), seed=seed)) for seed in range(5)]
+def test_published_mauve_of_gpt2_xl(gpt2_features):
+    values = [float(F.mauve(*gpt2_features, seed=seed)) for seed in range(5)]
     assert np.mean(values) == pytest.approx(0.7797, abs=0.03)
     assert np.std(values, ddof=1) < 0.008
 

@@ -74,13 +74,13 @@ def test_offset_and_scale_do_not_matter(width, scale, offset):
 
 
 def test_constant_columns_and_more_columns_than_rows(two_sample):
+    """Smoothing depends on the cells, so the sides are compared without it."""
+    options = {"estimator": "plug-in"}
     real, fake = normal(2, 100, 1000) * 0.1
     fake[:, :200] += 1
     real[:, -300:] = fake[:, -300:] = 0.5
-    disjoint = two_sample.expected(torch.zeros(100, 2), torch.ones(100, 2))
-    assert two_sample.expected(real, fake) == pytest.approx(
-        disjoint, abs=0.2 if "midpoint" in str(two_sample) else 0.02
-    )
+    disjoint = two_sample.expected(torch.zeros(100, 2), torch.ones(100, 2), **options)
+    assert two_sample.expected(real, fake, **options) == pytest.approx(disjoint, abs=0.02)
 
 
 @pytest.mark.parametrize("width", [8, 300])

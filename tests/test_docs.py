@@ -1,5 +1,7 @@
 """Runs every Python snippet of the manual. A page's snippets share their names."""
 
+import dataclasses
+import inspect
 import os
 import re
 import subprocess
@@ -12,8 +14,9 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
+import torchmetrics_frontier
 from tests.test_lightning import Trainable
-from torchmetrics_frontier import functional
+from torchmetrics_frontier import callbacks, extractors, functional, plotting, reports
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -77,9 +80,25 @@ def test_the_inception_snippet_runs(tmp_path):
     assert output.strip() == b"(2, 2048)"
 
 
-def test_links_resolve_and_the_api_page_is_complete():
+def test_links_resolve():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
-    api = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert [name for name in functional.__all__ if name.removesuffix("_from_counts") not in api] == []
+
+
+def test_the_api_page_names_all_that_is_public_with_true_signatures():
+    quoted = re.findall(r"`(\w+)(?:\((.*?)\))?`", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
+    modules = torchmetrics_frontier, functional, reports, extractors, callbacks, plotting
+    public = {name: getattr(module, name) for module in modules for name in module.__all__}
+    assert public.keys() - {name for name, _ in quoted} == set()
+    for name, listed in quoted:
+        if name in public and listed:
+            parameters = inspect.signature(public[name]).parameters
+            for argument, _ in re.findall(r"(?:^|, )([a-z_]+)(=|,|$)", listed.replace(", ", ",, ")):
+                assert argument in parameters, f"{name} has no {argument}"
+
+
+@pytest.mark.parametrize("cls", [reports.FrontierIntegralReport, reports.GILBOReport, reports.Cell])
+def test_the_api_page_names_every_field_of_the_reports(cls):
+    section = (ROOT / "docs/api.md").read_text(encoding="utf-8").partition("## Reports")[2]
+    assert {field.name for field in dataclasses.fields(cls)} <= set(re.findall(r"`(\w+)`", section))

@@ -117,7 +117,8 @@ def test_any_continuous_prior(prior):
     metric = fed(one_bit, latents, prior, max_steps=100)
     report = metric.report()
     assert 0.25 < report.value < math.log(2) + 3 * report.stderr
-    assert metric.calibration().observed[-1] == 1
+    calibration = metric.calibration()
+    torch.testing.assert_close(calibration.observed, calibration.nominal, atol=0.15, rtol=0)
     assert gilbo(normal(4000, 3, seed=9), latents.bfloat16(), prior, encoder="linear") == pytest.approx(0, abs=0.03)
 
 
@@ -250,6 +251,22 @@ def test_calibration_and_consistency_match_closed_forms():
     consistency = metric.consistency(lambda z: z + torch.randn_like(z), num_samples=1000)
     assert consistency.symmetrized_kl.mean() == pytest.approx(4 * 0.5, rel=0.1)
     assert consistency.regenerated.shape == consistency.samples.shape == (1000, 4)
+
+
+def test_calibration_shows_an_encoder_that_is_too_sure():
+    class TooSure(nn.Linear):
+        def forward(self, samples):
+            return D.Normal(samples / 2 + 0 * super().forward(samples), 0.6)  # the posterior's scale is 0.71
+
+    calibration = fed(*noisy(5000), encoder=lambda: TooSure(4, 4), max_steps=1).calibration()
+    assert (calibration.nominal - calibration.observed).max() > 0.05
+
+
+def test_a_generator_that_is_assigned_later_takes_effect():
+    metric = PAIRED.fed(*noisy(200))
+    assert metric.report().num_scored == 40
+    metric.generator = lambda latents: latents + torch.randn_like(latents)
+    assert metric.report().num_scored == 200
 
 
 def test_outliers_do_not_break_a_users_encoder():

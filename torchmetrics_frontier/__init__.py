@@ -3,12 +3,16 @@
 import importlib
 from types import ModuleType
 
-from torchmetrics_frontier import extractors, functional
+from torchmetrics_frontier import extractors, functional, reports
+from torchmetrics_frontier._runtime.exceptions import FrontierWarning
 from torchmetrics_frontier.estimation.divergences import Renyi
-from torchmetrics_frontier.exceptions import FrontierWarning
-from torchmetrics_frontier.metrics.frontiers import MAUVE, PRD, DivergenceFrontier, FrontierIntegral
+from torchmetrics_frontier.metrics.divergence_frontier import DivergenceFrontier
+from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
+from torchmetrics_frontier.metrics.mauve import MAUVE
+from torchmetrics_frontier.metrics.prd import PRD
 
+__version__ = "0.1.0"
 __all__ = [
     "GILBO",
     "MAUVE",
@@ -19,6 +23,7 @@ __all__ = [
     "Renyi",
     "extractors",
     "functional",
+    "reports",
 ]
 
 

@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
-from torchmetrics_frontier.exceptions import needs_extra
-from torchmetrics_frontier.gilbo.diagnostics import Calibration, Consistency
-from torchmetrics_frontier.gilbo.report import GILBOReport
-from torchmetrics_frontier.quantization.report import TwoSampleReport
+from torchmetrics_frontier import reports
+from torchmetrics_frontier._runtime.exceptions import needs_extra
 
 with needs_extra("plot"):
     import matplotlib.pyplot as plt
@@ -20,16 +17,17 @@ with needs_extra("plot"):
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
+__all__ = ["plot_calibration", "plot_cells", "plot_consistency", "plot_curves", "plot_training_curve"]
 Plot = tuple[Any, Axes]
 
 #: For each kind of curve, the field and label of the horizontal axis and of the vertical one.
 _CURVE_AXES = {
-    FrontierCurve: (
+    reports.FrontierCurve: (
         ("diversity_error", "Diversity error: real data that the model misses"),
         ("quality_error", "Quality error: samples unlike real data"),
     ),
-    MAUVECurve: (("diversity", "Diversity: exp(−c·KL(P‖R))"), ("quality", "Quality: exp(−c·KL(Q‖R))")),
-    PRDCurve: (("recall", "Diversity (recall)"), ("precision", "Quality (precision)")),
+    reports.MAUVECurve: (("diversity", "Diversity: exp(−c·KL(P‖R))"), ("quality", "Quality: exp(−c·KL(Q‖R))")),
+    reports.PRDCurve: (("recall", "Diversity (recall)"), ("precision", "Quality (precision)")),
 }
 
 
@@ -79,7 +77,7 @@ def plot_curves(curves: Any, ax: Axes | None = None) -> Plot:
     return ax.figure, ax
 
 
-def plot_cells(report: TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
+def plot_cells(report: reports.TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
     """Real samples from the most missing cells, and generated ones from the most excess cells.
 
     Args:
@@ -99,7 +97,7 @@ def plot_cells(report: TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) 
     return figure, _gallery(figure, rows)
 
 
-def plot_training_curve(report: GILBOReport, ax: Axes | None = None) -> Plot:
+def plot_training_curve(report: reports.GILBOReport, ax: Axes | None = None) -> Plot:
     """The encoder network's validation score during training, and the final bound."""
     ax = _axes(ax)
     ax.plot(report.training_curve.steps, report.training_curve.scores, marker=".", label="network, validation pairs")
@@ -109,7 +107,7 @@ def plot_training_curve(report: GILBOReport, ax: Axes | None = None) -> Plot:
     return ax.figure, ax
 
 
-def plot_calibration(calibration: Calibration, ax: Axes | None = None) -> Plot:
+def plot_calibration(calibration: reports.Calibration, ax: Axes | None = None) -> Plot:
     """Observed against nominal coverage. Below the diagonal, the encoder is too sure."""
     ax = _axes(ax)
     ax.plot([0, 1], [0, 1], color="black", linestyle="--", label="calibrated")
@@ -119,7 +117,7 @@ def plot_calibration(calibration: Calibration, ax: Axes | None = None) -> Plot:
     return ax.figure, ax
 
 
-def plot_consistency(consistency: Consistency) -> tuple[Figure, Any]:
+def plot_consistency(consistency: reports.Consistency) -> tuple[Figure, Any]:
     """Samples above their regenerations, from the least to the most changed, and the distribution of the change."""
     divergences = consistency.symmetrized_kl.cpu()
     shown = divergences.argsort()[torch.linspace(0, len(divergences) - 1, 8).long()].tolist()

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmetrics_frontier import arguments
-from torchmetrics_frontier.estimation.estimators import as_counts, as_weights
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier.estimation.estimators import Floats, as_counts, as_weights
 from torchmetrics_frontier.estimation.integral import integral_terms
-from torchmetrics_frontier.rows import Floats
 
 
 def suggested_num_clusters(n: int) -> int:

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchmetrics_frontier import arguments
-from torchmetrics_frontier.estimation.divergences import ConvexFunction, FDivergence, Renyi
-from torchmetrics_frontier.estimation.estimators import Counts, Estimator, as_weights
-from torchmetrics_frontier.rows import Floats
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier.estimation import estimators
+from torchmetrics_frontier.estimation.divergences import FDivergence, FDivergenceOption, Renyi
+from torchmetrics_frontier.estimation.estimators import Counts, EstimatorOption, Floats
 
 Lambdas = int | Sequence[float] | Tensor | Floats
-Divergence = str | Renyi | ConvexFunction
+Divergence = FDivergenceOption | Renyi
+FrontierSummary = Literal["midpoint", "diversity_error", "quality_error"]
 _MAX_POINTS = 100_000
 
 
@@ -41,58 +43,74 @@ class MAUVECurve(NamedTuple):
     diversity: Tensor
 
 
-def _mean_frontier(
-    runs: Sequence[Counts], estimator: Estimator, divergence: FDivergence | Renyi, lambdas: Floats
-) -> Floats:
+def _mean_frontier(runs: Sequence[Counts], estimator: EstimatorOption, option: Divergence, lambdas: Floats) -> Floats:
     if not runs:
         return np.full((2, len(lambdas)), math.nan)
-    curves = []
-    for p, q in map(estimator, runs):
+    curves, divergence = [], _as_divergence(option)
+    for run in runs:
+        p, q = estimators.estimate(run, estimator)
         step = max(1, 2**16 // len(p))
         pieces = [divergence.frontier(p, q, lambdas[i : i + step]) for i in range(0, len(lambdas), step)]
         curves.append(np.concatenate(pieces, 1))
     return np.asarray(np.mean(curves, 0))
 
 
-def _parse_lambdas(lambdas: Lambdas) -> Floats:
+def _as_divergence(option: Divergence) -> FDivergence | Renyi:
+    return option if isinstance(option, Renyi) else FDivergence(option)
+
+
+def _as_lambdas(lambdas: Lambdas) -> Floats:
     if isinstance(lambdas, int | np.integer):
         return np.linspace(0.01, 0.99, arguments.integer("lambdas", lambdas, 2, _MAX_POINTS))
-    values = np.sort(as_weights("lambdas", lambdas))
+    values = np.sort(estimators.as_weights("lambdas", lambdas))
     if not (len(values) and values[0] > 0 and values[-1] < 1):
         raise ValueError(f"`lambdas` must be a count or values in (0, 1), got {values}.")
     return values
 
 
+@dataclass(frozen=True)
 class FrontierScore:
     """The divergence frontier, averaged point by point over runs."""
 
-    def __init__(self, estimator: str | float, lambdas: Lambdas, divergence: Divergence, summary: str | None) -> None:
-        arguments.choice("summary", summary, (None, "midpoint", "diversity_error", "quality_error"))
-        self.estimator = Estimator.parse(estimator)
-        self.lambdas = _parse_lambdas(lambdas)
-        self.divergence = divergence if isinstance(divergence, Renyi) else FDivergence(divergence)
-        self.summary = summary
+    name: ClassVar[str] = "DivergenceFrontier"
+    estimator: EstimatorOption
+    lambdas: Lambdas
+    divergence: Divergence
+    summary: FrontierSummary | None
+
+    def __post_init__(self) -> None:
+        arguments.choice("summary", self.summary, (None, *get_args(FrontierSummary)))
+        estimators.check_estimator(self.estimator)
+        _as_lambdas(self.lambdas)
+        _as_divergence(self.divergence)
 
     def __call__(self, runs: Sequence[Counts]) -> float | FrontierCurve:
         if self.summary is None:
             return self.curve(runs)
-        ends_and_middle = np.array([self.lambdas[0], 0.5, self.lambdas[-1]])
+        ends_and_middle = np.insert(_as_lambdas(self.lambdas)[[0, -1]], 1, 0.5)
         errors = _mean_frontier(runs, self.estimator, self.divergence, ends_and_middle)
         summaries = {"diversity_error": errors[0, 0], "midpoint": errors[:, 1].mean(), "quality_error": errors[1, 2]}
         return float(summaries[self.summary])
 
     def curve(self, runs: Sequence[Counts]) -> FrontierCurve:
-        errors = _mean_frontier(runs, self.estimator, self.divergence, self.lambdas)
-        return FrontierCurve(*map(torch.from_numpy, (*errors, self.lambdas.copy())))
+        lambdas = _as_lambdas(self.lambdas)
+        errors = _mean_frontier(runs, self.estimator, self.divergence, lambdas)
+        return FrontierCurve(*map(torch.from_numpy, (*errors, lambdas)))
 
 
+@dataclass(frozen=True)
 class MAUVEScore:
     """The area under the exponentiated KL frontier (Pillutla et al. 2021), averaged over runs."""
 
-    def __init__(self, estimator: str | float, scaling: float, num_weights: int) -> None:
-        self.estimator = Estimator.parse(estimator)
-        self.scaling = arguments.between("scaling", scaling)
-        self.weights = np.linspace(1e-6, 1 - 1e-6, arguments.integer("num_weights", num_weights, 2, _MAX_POINTS))
+    name: ClassVar[str] = "MAUVE"
+    estimator: EstimatorOption
+    scaling: float
+    num_weights: int
+
+    def __post_init__(self) -> None:
+        estimators.check_estimator(self.estimator)
+        arguments.between("scaling", self.scaling)
+        arguments.integer("num_weights", self.num_weights, 2, _MAX_POINTS)
 
     def __call__(self, runs: Sequence[Counts]) -> float:
         # The weights already order the points. Sorting them instead goes wrong where they tie.
@@ -100,21 +118,26 @@ class MAUVEScore:
         return min(1.0, float(torch.stack(areas).mean())) if runs else math.nan
 
     def curve(self, runs: Sequence[Counts]) -> MAUVECurve:
-        errors = _mean_frontier(runs, self.estimator, FDivergence("kl"), self.weights)
+        errors = _mean_frontier(runs, self.estimator, "kl", np.linspace(1e-6, 1 - 1e-6, self.num_weights))
         diversity, quality = np.exp(-self.scaling * errors)
         return MAUVECurve(torch.from_numpy(np.r_[1.0, quality, 0.0]), torch.from_numpy(np.r_[0.0, diversity, 1.0]))
 
 
+@dataclass(frozen=True)
 class PRDScore:
     """Precision(s) = Σ min(s·p, q) and recall = precision/s (Sajjadi et al. 2018), averaged over runs."""
 
-    def __init__(self, estimator: str | float, num_angles: int, summary: str | None, beta: float) -> None:
-        arguments.choice("summary", summary, (None, "f_beta"))
-        self.estimator = Estimator.parse(estimator)
-        angles = np.linspace(1e-10, np.pi / 2 - 1e-10, arguments.integer("num_angles", num_angles, 3, _MAX_POINTS))
-        self.slopes = np.tan(angles)
-        self.summary = summary
-        self.beta = arguments.between("beta", beta)
+    name: ClassVar[str] = "PRD"
+    estimator: EstimatorOption
+    num_angles: int
+    summary: Literal["f_beta"] | None
+    beta: float
+
+    def __post_init__(self) -> None:
+        estimators.check_estimator(self.estimator)
+        arguments.integer("num_angles", self.num_angles, 3, _MAX_POINTS)
+        arguments.choice("summary", self.summary, (None, "f_beta"))
+        arguments.between("beta", self.beta)
 
     def __call__(self, runs: Sequence[Counts]) -> float | PRDCurve:
         curve = self.curve(runs)
@@ -125,14 +148,15 @@ class PRDScore:
         return float(((1 + weight) / (weight / curve.recall + 1 / curve.precision)).max())
 
     def curve(self, runs: Sequence[Counts]) -> PRDCurve:
-        precision = np.mean([self._precision(run) for run in runs], 0) if runs else self.slopes * math.nan
-        columns = np.minimum(precision, 1.0), np.minimum(precision / self.slopes, 1.0), self.slopes.copy()
+        slopes = np.tan(np.linspace(1e-10, np.pi / 2 - 1e-10, self.num_angles))
+        precision = np.mean([self._precision(run, slopes) for run in runs], 0) if runs else slopes * math.nan
+        columns = np.minimum(precision, 1.0), np.minimum(precision / slopes, 1.0), slopes
         return PRDCurve(*map(torch.from_numpy, columns))
 
-    def _precision(self, run: Counts) -> Floats:
-        p, q = self.estimator(run)
+    def _precision(self, run: Counts, slopes: Floats) -> Floats:
+        p, q = estimators.estimate(run, self.estimator)
         p, q = p[p > 0], q[p > 0]
         order = np.argsort(q / p)
-        below = np.searchsorted((q / p)[order], self.slopes)
+        below = np.searchsorted((q / p)[order], slopes)
         fake_below, real_above = np.r_[0.0, q[order].cumsum()], np.r_[p[order][::-1].cumsum()[::-1], 0.0]
-        return np.asarray(fake_below[below] + self.slopes * real_above[below])
+        return np.asarray(fake_below[below] + slopes * real_above[below])

@@ -1,20 +1,23 @@
 """f-divergences and Rényi divergences, and the frontiers that they trace.
 
-To add an f-divergence, add its term for one cell to `CELL_TERMS`.
+To add an f-divergence, add its term for one cell to `CELL_TERMS`, and its name to `FDivergenceOption`.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchmetrics_frontier import arguments
-from torchmetrics_frontier.rows import Floats
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier.estimation.estimators import Floats
 
-ConvexFunction = Callable[[Tensor], Tensor]
+FDivergenceOption = (
+    Literal["kl", "chi2", "jensen-shannon", "total-variation", "squared-hellinger"] | Callable[[Tensor], Tensor]
+)
 
 
 def _kl(p: Floats, q: Floats) -> Floats:
@@ -35,7 +38,7 @@ CELL_TERMS: dict[str, Callable[[Floats, Floats], Floats]] = {
 class FDivergence:
     """D(P‖Q) = Σ q·f(p/q) for a convex f with f(1) = 0, given by name or as a function of a tensor."""
 
-    f: str | ConvexFunction
+    f: FDivergenceOption
 
     def __post_init__(self) -> None:
         if not callable(self.f):

@@ -1,14 +1,16 @@
 """Estimators of a distribution from its counts per cell."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
-from torchmetrics_frontier import arguments
-from torchmetrics_frontier.rows import Floats
+from torchmetrics_frontier._runtime import arguments
+
+Floats = NDArray[np.float64]
+EstimatorOption = Literal["plug-in", "krichevsky-trofimov", "laplace", "braess-sauer", "good-turing"] | float
 
 
 class Counts(NamedTuple):
@@ -71,38 +73,23 @@ _WEIGHTS: dict[str, Callable[[Floats], Floats]] = {
 }
 
 
-@dataclass(frozen=True)
-class Estimator:
-    """A named estimator, or add-b for a number b. The jackknife corrects the plug-in estimate afterwards."""
+def check_estimator(estimator: object, *also_allowed: str) -> None:
+    """Require the name of an estimator, or a number b for add-b."""
+    if estimator == "jackknife" and "jackknife" not in also_allowed:
+        raise ValueError(
+            "`estimator='jackknife'` is for the frontier integral only: point by point it gives curves that are "
+            f"not monotone. Use one of {', '.join(map(repr, _WEIGHTS))}, or a number b for add-b."
+        )
+    if isinstance(estimator, str):
+        arguments.choice("estimator", estimator, [*also_allowed, *_WEIGHTS], "a number b for add-b")
+    elif estimator != 0 or isinstance(estimator, bool):
+        arguments.between("estimator", estimator)
 
-    name: str | float
 
-    @classmethod
-    def parse(cls, estimator: str | float, *, allow_jackknife: bool = False) -> "Estimator":
-        if estimator == "jackknife" and not allow_jackknife:
-            raise ValueError(
-                "`estimator='jackknife'` is for the frontier integral only: point by point it gives curves that are "
-                f"not monotone. Use one of {', '.join(map(repr, _WEIGHTS))}, or a number b for add-b."
-            )
-        if isinstance(estimator, str):
-            names = ["jackknife", *_WEIGHTS] if allow_jackknife else list(_WEIGHTS)
-            arguments.choice("estimator", estimator, names, "a number b for add-b")
-            return cls(estimator)
-        is_zero = estimator == 0 and not isinstance(estimator, bool)
-        return cls("plug-in" if is_zero else arguments.between("estimator", estimator))
-
-    @property
-    def is_jackknife(self) -> bool:
-        return self.name == "jackknife"
-
-    def __call__(self, counts: Counts) -> tuple[Floats, Floats]:
-        """The estimates of P and Q."""
-        if self.name != "plug-in":
-            require_whole(f"`estimator={self.name!r}`", *counts)
-        real, fake = map(self._weights, counts)
-        return real / real.sum(), fake / fake.sum()
-
-    def _weights(self, counts: Floats) -> Floats:
-        if not isinstance(self.name, str):
-            return counts + self.name
-        return counts if self.is_jackknife else _WEIGHTS[self.name](counts)
+def estimate(counts: Counts, estimator: EstimatorOption) -> tuple[Floats, Floats]:
+    """The estimates of P and Q."""
+    if estimator not in ("plug-in", 0):
+        require_whole(f"`estimator={estimator!r}`", *counts)
+    weigh = _WEIGHTS[estimator] if isinstance(estimator, str) else lambda side: side + float(estimator)
+    real, fake = map(weigh, counts)
+    return real / real.sum(), fake / fake.sum()

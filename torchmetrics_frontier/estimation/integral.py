@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from torchmetrics_frontier.estimation.estimators import Counts, Estimator, require_whole
-from torchmetrics_frontier.rows import Floats
+from torchmetrics_frontier.estimation import estimators
+from torchmetrics_frontier.estimation.curves import FrontierCurve, FrontierScore
+from torchmetrics_frontier.estimation.estimators import Counts, EstimatorOption, Floats
 
+IntegralEstimatorOption = Literal["jackknife"] | EstimatorOption
 _SERIES = [2 / (4 * j * j - 1) for j in range(8, 0, -1)] + [0.0]
 
 
@@ -37,7 +39,7 @@ class Jackknife(NamedTuple):
 
 def jackknife(counts: Counts) -> Jackknife:
     """All rows of a cell give the same leave-one-out value, so this costs O(k)."""
-    require_whole("The jackknife", *counts)
+    estimators.require_whole("The jackknife", *counts)
     terms = integral_terms(counts.real / counts.real.sum(), counts.fake / counts.fake.sum())
     corrected, influences = terms.copy(), np.zeros((2, len(terms)))
     for side, (own, other) in enumerate((counts, counts[::-1])):
@@ -56,20 +58,23 @@ def jackknife(counts: Counts) -> Jackknife:
 class IntegralScore:
     """The frontier integral of one or more quantizations of the same rows."""
 
-    estimator: Estimator
+    name: ClassVar[str] = "FrontierIntegral"
+    estimator: IntegralEstimatorOption
 
-    @classmethod
-    def parse(cls, estimator: str | float) -> "IntegralScore":
-        return cls(Estimator.parse(estimator, allow_jackknife=True))
+    def __post_init__(self) -> None:
+        estimators.check_estimator(self.estimator, "jackknife")
 
     def __call__(self, runs: Sequence[Counts]) -> float:
         if not runs:
             return math.nan
-        value = np.mean([integral_terms(*self.estimator(run)).sum() for run in runs])
-        if self.estimator.is_jackknife:
+        value = np.mean([integral_terms(*self._estimate(run)).sum() for run in runs])
+        if self.estimator == "jackknife":
             # A floor at 0 would tie good checkpoints. This one keeps them ordered.
             value = max(np.mean([jackknife(run).terms.sum() for run in runs]), value / 100)
         return min(1.0, float(value))
+
+    def curve(self, runs: Sequence[Counts]) -> FrontierCurve:
+        return FrontierScore("krichevsky-trofimov", 99, "kl", None).curve(runs)
 
     def split(self, runs: Sequence[Counts]) -> tuple[float, float]:
         """The parts of the value from cells where the model has too little mass, and too much."""
@@ -78,10 +83,13 @@ class IntegralScore:
             return value, value
         plain, corrected = np.zeros(2), np.zeros(2)
         for run in runs:
-            p, q = self.estimator(run)
+            p, q = self._estimate(run)
             sides = np.stack([p > q, p < q])
             plain += sides @ integral_terms(p, q)
             corrected += sides @ jackknife(run).terms
-        parts = corrected if self.estimator.is_jackknife and (corrected > 0).all() else plain
+        parts = corrected if self.estimator == "jackknife" and (corrected > 0).all() else plain
         missing = value * float(parts[0] / parts.sum())
         return missing, value - missing
+
+    def _estimate(self, run: Counts) -> tuple[Floats, Floats]:
+        return estimators.estimate(run, "plug-in" if self.estimator == "jackknife" else self.estimator)

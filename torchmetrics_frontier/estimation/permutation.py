@@ -8,9 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torchmetrics_frontier.estimation.estimators import Counts
+from torchmetrics_frontier.estimation.estimators import Counts, Floats
 from torchmetrics_frontier.estimation.integral import integral_terms
-from torchmetrics_frontier.rows import Floats
 
 _TIE = 1e-12
 _CHUNK = 20

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchmetrics_frontier import arguments
-from torchmetrics_frontier.exceptions import needs_extra
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier.data.rows import as_batch
 from torchmetrics_frontier.extractors.pretrained import ModelName, load_model
-from torchmetrics_frontier.rows import as_batch
 
 #: By Pillow's numbers, which processors use. Its other filters are closest to bicubic.
 _RESAMPLING = {0: "nearest-exact", 2: "bilinear"}

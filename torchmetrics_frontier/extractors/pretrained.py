@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from torchmetrics_frontier.exceptions import needs_extra
-from torchmetrics_frontier.isolation import seeded
-from torchmetrics_frontier.rows import CPU
+from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier._runtime.isolation import seeded
 
 ModelName = str | os.PathLike[str]
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchmetrics_frontier import arguments
-from torchmetrics_frontier.exceptions import needs_extra
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.exceptions import needs_extra
 from torchmetrics_frontier.extractors.pretrained import ModelName, load_model
 
 

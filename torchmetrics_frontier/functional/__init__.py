@@ -20,8 +20,11 @@ from torchmetrics_frontier.functional.counts import (
     missing_mass_from_counts,
     prd_from_counts,
 )
-from torchmetrics_frontier.functional.pairs import gilbo
-from torchmetrics_frontier.functional.two_sample import divergence_frontier, frontier_integral, mauve, prd
+from torchmetrics_frontier.functional.divergence_frontier import divergence_frontier
+from torchmetrics_frontier.functional.frontier_integral import frontier_integral
+from torchmetrics_frontier.functional.gilbo import gilbo
+from torchmetrics_frontier.functional.mauve import mauve
+from torchmetrics_frontier.functional.prd import prd
 
 __all__ = [
     "add_constant_error_rate",

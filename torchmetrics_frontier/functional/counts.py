@@ -1,29 +1,21 @@
 """The same metrics, and scalar divergences, from counts per cell. Empty cells count when an estimator smooths."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor
 
-from torchmetrics_frontier import arguments
-from torchmetrics_frontier.estimation.curves import (
-    Divergence,
-    FrontierCurve,
-    FrontierScore,
-    Lambdas,
-    MAUVEScore,
-    PRDCurve,
-    PRDScore,
-)
-from torchmetrics_frontier.estimation.divergences import ConvexFunction, FDivergence
-from torchmetrics_frontier.estimation.estimators import Counts, Estimator, as_counts, as_weights, missing_mass
-from torchmetrics_frontier.estimation.integral import IntegralScore, jackknife
-from torchmetrics_frontier.exceptions import warn
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.exceptions import warn
+from torchmetrics_frontier.estimation import curves, estimators
+from torchmetrics_frontier.estimation.divergences import FDivergence, FDivergenceOption
+from torchmetrics_frontier.estimation.estimators import Counts, EstimatorOption
+from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore, jackknife
 from torchmetrics_frontier.functional.outputs import as_output
 
 
 def frontier_integral_from_counts(
-    real_counts: Any, fake_counts: Any, *, estimator: str | float = "jackknife"
+    real_counts: Any, fake_counts: Any, *, estimator: IntegralEstimatorOption = "jackknife"
 ) -> Tensor:
     """The frontier integral. With "plug-in", the counts may also be probabilities.
 
@@ -31,7 +23,7 @@ def frontier_integral_from_counts(
         >>> frontier_integral_from_counts([30, 10, 0], [10, 20, 10])
         tensor(0.2297, dtype=torch.float64)
     """
-    return as_output(IntegralScore.parse(estimator)(_runs(real_counts, fake_counts)))
+    return as_output(IntegralScore(estimator)(_runs(real_counts, fake_counts)))
 
 
 def frontier_integral_stderr_from_counts(real_counts: Any, fake_counts: Any) -> Tensor:
@@ -44,47 +36,47 @@ def divergence_frontier_from_counts(
     real_counts: Any,
     fake_counts: Any,
     *,
-    estimator: str | float = "krichevsky-trofimov",
-    lambdas: Lambdas = 99,
-    divergence: Divergence = "kl",
-    summary: str | None = None,
-) -> Tensor | FrontierCurve:
+    estimator: EstimatorOption = "krichevsky-trofimov",
+    lambdas: curves.Lambdas = 99,
+    divergence: curves.Divergence = "kl",
+    summary: curves.FrontierSummary | None = None,
+) -> Tensor | curves.FrontierCurve:
     """The divergence frontier, or a `summary` of it."""
-    return as_output(FrontierScore(estimator, lambdas, divergence, summary)(_runs(real_counts, fake_counts)))
+    return as_output(curves.FrontierScore(estimator, lambdas, divergence, summary)(_runs(real_counts, fake_counts)))
 
 
 def mauve_from_counts(
     real_counts: Any,
     fake_counts: Any,
     *,
-    estimator: str | float = "plug-in",
+    estimator: EstimatorOption = "plug-in",
     scaling: float = 5.0,
     num_weights: int = 25,
 ) -> Tensor:
     """MAUVE, or MAUVE* with "krichevsky-trofimov"."""
-    return as_output(MAUVEScore(estimator, scaling, num_weights)(_runs(real_counts, fake_counts)))
+    return as_output(curves.MAUVEScore(estimator, scaling, num_weights)(_runs(real_counts, fake_counts)))
 
 
 def prd_from_counts(
     real_counts: Any,
     fake_counts: Any,
     *,
-    estimator: str | float = "plug-in",
+    estimator: EstimatorOption = "plug-in",
     num_angles: int = 1001,
-    summary: str | None = None,
+    summary: Literal["f_beta"] | None = None,
     beta: float = 8.0,
-) -> Tensor | PRDCurve:
+) -> Tensor | curves.PRDCurve:
     """The precision-recall curve, or a `summary` of it."""
-    return as_output(PRDScore(estimator, num_angles, summary, beta)(_runs(real_counts, fake_counts)))
+    return as_output(curves.PRDScore(estimator, num_angles, summary, beta)(_runs(real_counts, fake_counts)))
 
 
 def f_divergence_from_counts(
     real_counts: Any,
     fake_counts: Any,
-    divergence: str | ConvexFunction = "kl",
+    divergence: FDivergenceOption = "kl",
     *,
     interpolation: float = 0.0,
-    estimator: str | float = "krichevsky-trofimov",
+    estimator: EstimatorOption = "krichevsky-trofimov",
 ) -> Tensor:
     """D(P‖λP + (1 − λ)Q) for λ = `interpolation`. Any λ above 0 keeps KL and χ² finite.
 
@@ -96,19 +88,20 @@ def f_divergence_from_counts(
         tensor(0.5000, dtype=torch.float64)
     """
     weight = arguments.between("interpolation", interpolation, 0, 1) if interpolation != 0 else 0.0
-    measure, estimate = FDivergence(divergence), Estimator.parse(estimator)
-    values = [float(measure(p, q + weight * (p - q))) for p, q in map(estimate, _runs(real_counts, fake_counts))]
+    estimators.check_estimator(estimator)
+    measure, runs = FDivergence(divergence), _runs(real_counts, fake_counts)
+    values = [float(measure(p, q + weight * (p - q))) for p, q in (estimators.estimate(run, estimator) for run in runs)]
     return as_output(values[0] if values else math.nan)
 
 
 def missing_mass_from_counts(counts: Any) -> Tensor:
     """Good's estimate of the probability of the cells that a sample did not reach. It is 1 for an empty sample."""
-    checked = as_weights("counts", counts)
-    return as_output(missing_mass(checked) if checked.any() else 1.0)
+    checked = estimators.as_weights("counts", counts)
+    return as_output(estimators.missing_mass(checked) if checked.any() else 1.0)
 
 
 def _runs(real_counts: Any, fake_counts: Any) -> list[Counts]:
-    counts = as_counts(real_counts, fake_counts)
+    counts = estimators.as_counts(real_counts, fake_counts)
     if counts.real.any() and counts.fake.any():
         return [counts]
     warn([f"The value is NaN: the counts hold {counts.real.sum():g} real and {counts.fake.sum():g} fake rows."])

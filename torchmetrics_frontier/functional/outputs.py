@@ -5,10 +5,10 @@ from typing import Any, TypeVar, overload
 import torch
 from torch import Tensor
 
+from torchmetrics_frontier._runtime.devices import CPU, working_device
 from torchmetrics_frontier.estimation.curves import FrontierCurve, PRDCurve
-from torchmetrics_frontier.rows import CPU, working_device
 
-SomeCurve = TypeVar("SomeCurve", FrontierCurve, PRDCurve)
+SomeCurve = TypeVar("SomeCurve", bound=FrontierCurve | PRDCurve)
 
 
 @overload

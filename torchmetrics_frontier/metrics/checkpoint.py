@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier.data.rows import Rows, compact_copy
 from torchmetrics_frontier.metrics.state import Origin, Stream
-from torchmetrics_frontier.rows import CPU, Rows, compact_copy
 
 FORMAT_VERSION = 1
 

@@ -1,24 +1,25 @@
 """The generative information lower bound."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
-from torchmetrics_frontier import arguments
-from torchmetrics_frontier.distributed import World
-from torchmetrics_frontier.functional.inputs import Feature, extract
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier.data.inputs import Feature, as_latents, check_pairing, extract
+from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
-from torchmetrics_frontier.functional.pairs import as_latents, check_pairing, generating, generator_dtype, run_generator
-from torchmetrics_frontier.gilbo import diagnostics
-from torchmetrics_frontier.gilbo.pipeline import Model, Scored, score
-from torchmetrics_frontier.gilbo.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
-from torchmetrics_frontier.gilbo.report import GILBOReport, landmarks
+from torchmetrics_frontier.information import diagnostics
+from torchmetrics_frontier.information.encoders.training import TrainingCurve
+from torchmetrics_frontier.information.generation import Generator, dtype_of
+from torchmetrics_frontier.information.model import Bound, Model
+from torchmetrics_frontier.information.pipeline import estimate
+from torchmetrics_frontier.information.priors import PriorOption
+from torchmetrics_frontier.information.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
+from torchmetrics_frontier.information.report import GILBOReport, landmarks
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES, RowMetric
-from torchmetrics_frontier.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from torchmetrics_frontier.plotting import Plot
 
 
-class GILBO(RowMetric[Scored]):
+class GILBO(RowMetric[Bound]):
     """A lower bound on the information I(X;Z) that a generator's samples carry about its latents, in nats.
 
     GILBO = E[log e(z|x) − log p(z)] for z ~ p(z) and x ~ p(x|z) (Alemi and Fischer 2018). The encoder e is fitted in
@@ -39,11 +40,15 @@ class GILBO(RowMetric[Scored]):
         feature: A callable or module that maps a batch of samples to rows.
         encoder: `None` for the default, "linear" for its closed-form part, "conv" for the paper's, or a function
             without arguments that builds a module from samples to a `Distribution` over the latents.
-        generator: Maps latents to samples. With it the encoder trains on fresh pairs, and all fed pairs are scored.
+        generator: Maps latents to samples. With it the encoder trains on fresh pairs, and all fed pairs are bound.
         max_steps: The most training steps, of 128 pairs each.
         seed: The only source of randomness.
         max_bytes: The most that the stored pairs may take on one rank.
         kwargs: The keyword arguments of `torchmetrics.Metric`.
+
+    Raises:
+        ValueError: If an option is out of range, the lengths of a batch differ, or the latents do not follow the prior.
+        TypeError: If an option or a batch has the wrong type.
 
     Example:
         >>> import torch
@@ -57,10 +62,12 @@ class GILBO(RowMetric[Scored]):
     higher_is_better: bool | None = None
     streams = ("samples", "latents")
     _borrowed = ("feature", "generator")
+    _recipe: Recipe
+    generator: Feature | None
 
     def __init__(
         self,
-        prior: str | Distribution,
+        prior: PriorOption,
         *,
         feature: Feature | None = None,
         encoder: EncoderOption = None,
@@ -70,11 +77,20 @@ class GILBO(RowMetric[Scored]):
         max_bytes: int = DEFAULT_MAX_BYTES,
         **kwargs: Any,
     ) -> None:
-        super().__init__(feature, seed, max_bytes, (), **kwargs)
-        arguments.optional_callable("generator", generator)
-        self.generator = generator
+        recipe = Recipe(prior, encoder, max_steps, seed)
+        options = {**vars(recipe), "feature": feature, "generator": generator, "max_bytes": max_bytes}
+        super().__init__(options, recipe, (), **kwargs)
         self._generator_dtype = torch.float32
-        self._options = Recipe(prior, encoder, max_steps, seed)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in self._borrowed:  # a fit on fresh pairs depends on them
+            self.store = self.store.changed({})
+
+    @property
+    def prior(self) -> PriorOption:
+        """Read from the recipe, which copies of the metric share."""
+        return self._recipe.prior
 
     def update(self, samples: Any, latents: Any) -> None:
         """Store a copy of one batch of pairs.
@@ -86,12 +102,12 @@ class GILBO(RowMetric[Scored]):
         batch, features = as_latents(latents), extract(samples, self.feature, "samples")
         check_pairing(len(features), len(batch))
         self._append({"samples": features.float() if features.ndim == 1 else features, "latents": batch})
-        self._generator_dtype = generator_dtype(latents)
+        self._generator_dtype = dtype_of(latents)
 
     def compute(self) -> Tensor:
         """The bound for the pairs of all ranks, in float64. Every rank must call it."""
-        with self._fitted() as (scored, _):
-            return as_output(scored.value, self.device)
+        with self._fitted() as (bound, _):
+            return as_output(bound.value, self.device)
 
     def report(
         self, *, num_classes: int | None = None, num_train: int | None = None, entropy_bound: float | None = None
@@ -104,24 +120,23 @@ class GILBO(RowMetric[Scored]):
             entropy_bound: An upper bound on the data's entropy, in nats.
         """
         marks = landmarks(num_classes, num_train, entropy_bound)
-        with self._fitted() as (scored, _):
+        with self._fitted() as (bound, _):
             return GILBOReport(
-                value=scored.value,
-                stderr=scored.stderr,
-                num_pairs=scored.num_pairs,
-                num_scored=scored.num_scored,
-                converged=scored.model is not None and scored.curve.converged,
-                per_dimension=scored.per_dimension,
+                value=bound.value,
+                stderr=bound.stderr,
+                num_pairs=bound.num_pairs,
+                num_scored=bound.num_scored,
+                converged=bound.model is not None and bound.model.curve.converged,
+                per_dimension=bound.per_dimension,
                 landmarks=marks,
-                training_curve=scored.curve,
+                training_curve=bound.model.curve if bound.model else TrainingCurve(),
                 used_generator=self.generator is not None,
             )
 
     def calibration(self) -> diagnostics.Calibration:
         """How often the encoder's regions hold the true latent, on held-out pairs. Every rank must call it."""
-        with self._fitted() as (scored, world):
-            samples, latents = (self.store.streams[name].rows for name in self.streams)
-            return diagnostics.calibration(_model(scored), samples, latents, self.seed, world)
+        with self._fitted() as (bound, world):
+            return diagnostics.calibration(_model(bound), self.seed, world)
 
     def consistency(self, generator: Feature | None = None, *, num_samples: int = 256) -> diagnostics.Consistency:
         """The paper's check: generate, encode, draw a latent, regenerate, encode again. Every rank must call it.
@@ -134,10 +149,9 @@ class GILBO(RowMetric[Scored]):
         if not callable(generator):
             raise TypeError(f"The consistency check needs a `generator` from latents to samples, got {generator!r}.")
         count = arguments.integer("num_samples", num_samples, 1, 100_000)
-        generate = partial(run_generator, generator, self._generator_dtype)
-        features = partial(extract, feature=self.feature, name="samples")
-        with self._fitted() as (scored, world):
-            return diagnostics.consistency(_model(scored), generate, features, count, self.seed, world)
+        fresh = Generator(generator, self._generator_dtype, self.feature)
+        with self._fitted() as (bound, world):
+            return diagnostics.consistency(_model(bound), fresh, count, self.seed, world)
 
     def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
         """Plot one or several results of `compute` or `report`, by default the current one."""
@@ -145,22 +159,18 @@ class GILBO(RowMetric[Scored]):
 
         return plotting.plot_results(self.report() if val is None else val, "GILBO (nats)", None, ax)
 
-    @property
-    def _recipe(self) -> Recipe:
-        return self._options
+    def _fit(self, rows: Mapping[str, Rows], world: World) -> Bound:
+        fresh = None if self.generator is None else Generator(self.generator, self._generator_dtype, self.feature)
+        return estimate(rows, self._recipe, fresh, world)
 
-    def _fit(self, rows: Mapping[str, Rows], world: World) -> Scored:
-        generate = generating(self.generator, self._generator_dtype, self.feature)
-        return score(rows["samples"], rows["latents"], self._options, generate, world)
-
-    def _unscored(self, notes: list[str]) -> Scored:
-        return Scored(notes)
+    def _unscored(self, notes: list[str]) -> Bound:
+        return Bound(notes)
 
     def _check_streams(self, firsts: Mapping[str, Tensor], lengths: Mapping[str, int]) -> None:
         check_pairing(lengths["samples"], lengths["latents"])
 
 
-def _model(scored: Scored) -> Model:
-    if scored.model is None:
-        raise ValueError(f"There is no encoder to check. {' '.join(scored.notes)}")
-    return scored.model
+def _model(bound: Bound) -> Model:
+    if bound.model is None:
+        raise ValueError(f"There is no encoder to check. {' '.join(bound.notes)}")
+    return bound.model

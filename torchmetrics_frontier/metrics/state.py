@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchmetrics_frontier.rows import Rows
+from torchmetrics_frontier.data.rows import Rows
 
 
 class Origin(NamedTuple):

@@ -1,50 +1,43 @@
 """What the metrics that compare generated with real samples share."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from torch import Tensor
 
-from torchmetrics_frontier import arguments
-from torchmetrics_frontier.distributed import World
-from torchmetrics_frontier.estimation.estimators import Counts
-from torchmetrics_frontier.functional.inputs import Feature, extract
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier.comparison.evaluation import SIDES, Evaluation
+from torchmetrics_frontier.comparison.path import Measure
+from torchmetrics_frontier.comparison.report import TwoSampleReport
+from torchmetrics_frontier.data.inputs import Feature, extract
+from torchmetrics_frontier.data.rows import Rows, layout
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.metrics.base import RowMetric
-from torchmetrics_frontier.quantization.pipeline import Quantized, quantize
-from torchmetrics_frontier.quantization.recipe import Recipe
-from torchmetrics_frontier.quantization.report import Curve, TwoSampleReport, describe
-from torchmetrics_frontier.rows import Rows, layout
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from torchmetrics_frontier.plotting import Plot
 
+Result = TypeVar("Result")
+Report = TypeVar("Report", bound=TwoSampleReport)
 
-class TwoSampleMetric(RowMetric[Quantized]):
-    """Quantizes both sides by a recipe, and applies a score to the counts."""
 
-    streams = ("real", "fake")
+class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
+    """Stores both sides, and hands them to a `Measure`."""
+
+    streams = SIDES
+    reset_real_features: bool
 
     def __init__(
-        self,
-        feature: Feature | None,
-        recipe: Recipe,
-        score: Callable[[Sequence[Counts]], Any],
-        reset_real_features: bool,
-        max_bytes: int,
-        **kwargs: Any,
+        self, measure: Measure, feature: Feature | None, reset_real_features: bool, max_bytes: int, **kwargs: Any
     ) -> None:
         kept = () if arguments.flag("reset_real_features", reset_real_features) else ("real",)
-        super().__init__(feature, recipe.seed, max_bytes, kept, **kwargs)
-        self._quantization = recipe
-        self._score = score
-
-    @property
-    def reset_real_features(self) -> bool:
-        return not self._kept
+        options = {"feature": feature, **vars(measure.score), **vars(measure.preset)}
+        options |= {"reset_real_features": reset_real_features, "max_bytes": max_bytes}
+        super().__init__(options, measure.preset, kept, **kwargs)
+        self._measure = measure
 
     def update(self, samples: Any, real: bool) -> None:
         """Store a copy of one batch's features.
@@ -60,15 +53,15 @@ class TwoSampleMetric(RowMetric[Quantized]):
             )
         self._append({"real" if real else "fake": extract(samples, self.feature, "samples")})
 
-    def compute(self) -> Any:
+    def compute(self) -> Result:
         """The value for the rows of all ranks, in float64. Every rank must call it."""
-        with self._fitted() as (quantized, _):
-            return as_output(self._score(quantized.runs), self.device)
+        with self._fitted() as (evaluation, _):
+            return cast(Result, as_output(self._measure.estimate(evaluation), self.device))
 
-    def report(self) -> TwoSampleReport:
+    def report(self) -> Report:
         """The value with its uncertainty and its worst cells. Every rank must call it. It shares `compute`'s fit."""
-        with self._fitted() as (quantized, world):
-            return self._report(quantized, world)
+        with self._fitted() as (evaluation, world):
+            return cast(Report, self._measure.report(evaluation, world))
 
     def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
         """Plot one or several results of `compute` or `report`, by default the current one.
@@ -88,21 +81,11 @@ class TwoSampleMetric(RowMetric[Quantized]):
 
         return plotting.plot_curves(self.report() if val is None else val, ax)
 
-    def _report(self, quantized: Quantized, world: World) -> TwoSampleReport:
-        return describe(type(self).__name__, quantized, self._score, self._curve(quantized.runs), self.seed, world)
+    def _fit(self, rows: Mapping[str, Rows], world: World) -> Evaluation:
+        return self._measure.evaluate(rows, world)
 
-    @abstractmethod
-    def _curve(self, runs: Sequence[Counts]) -> Curve: ...
-
-    @property
-    def _recipe(self) -> Recipe:
-        return self._quantization
-
-    def _fit(self, rows: Mapping[str, Rows], world: World) -> Quantized:
-        return quantize(rows["real"], rows["fake"], self._quantization, world)
-
-    def _unscored(self, notes: list[str]) -> Quantized:
-        return Quantized(notes)
+    def _unscored(self, notes: list[str]) -> Evaluation:
+        return Evaluation(notes)
 
     def _check_streams(self, firsts: Mapping[str, Tensor], lengths: Mapping[str, int]) -> None:
         if len(set(map(layout, firsts.values()))) > 1:

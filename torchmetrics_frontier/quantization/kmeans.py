@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from torchmetrics_frontier import linalg
-from torchmetrics_frontier.hashing import Keys
+from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier._runtime.devices import block_size
+from torchmetrics_frontier.data.hashing import Keys
+from torchmetrics_frontier.data.rows import Integers, Rows
+from torchmetrics_frontier.quantization.geometric import GeometricQuantizer
 from torchmetrics_frontier.quantization.protocol import Plan
 from torchmetrics_frontier.quantization.sampling import Sample
-from torchmetrics_frontier.rows import Integers, Rows, block_size
 
 
 @dataclass(frozen=True)
@@ -34,27 +36,28 @@ class Voronoi:
 
 
 @dataclass(frozen=True)
-class KMeans:
+class KMeans(GeometricQuantizer):
     """A few steps are enough: the estimate settles long before the centres do."""
 
+    averages_runs = True
     num_steps: int = 6
 
-    def sample_size(self, num_cells: int) -> int:
+    def rows_needed(self, num_cells: int) -> int:
         return max(4096, 32 * num_cells)
 
-    def fit(self, sample: Sample, plan: Plan) -> Voronoi:
-        queries = linalg.as_queries(sample.points, plan.dtype)
-        points = sample.points.to(torch.promote_types(plan.dtype, torch.float32))
-        weights = sample.weights.to(points.dtype)
+    def draw(self, points: Tensor, sample: Sample, plan: Plan, dtype: torch.dtype) -> Voronoi:
+        queries = linalg.as_queries(points, dtype)
+        points = points.to(torch.promote_types(dtype, torch.float32))
+        weights = sample.weights(points)
         # Exponential races draw rows in proportion to their weights, without replacement.
         races = torch.empty(plan.num_runs, len(points), device="cpu").exponential_(generator=plan.generator(1))
         runs = []
         for start in (races.to(points.device) / weights).argsort(stable=True)[:, : plan.num_cells]:
             centres = points[start]
             for _ in range(self.num_steps):
-                cells = linalg.nearest(queries, linalg.as_targets(centres, plan.dtype))
+                cells = linalg.nearest(queries, linalg.as_targets(centres, dtype))
                 centres = _means(points, weights, cells, centres)
-            runs.append(linalg.as_targets(centres, plan.dtype))
+            runs.append(linalg.as_targets(centres, dtype))
         return Voronoi(torch.stack(runs))
 
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchmetrics_frontier import linalg
-from torchmetrics_frontier.hashing import Keys
+from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier._runtime.devices import block_size
+from torchmetrics_frontier.data.hashing import Keys
+from torchmetrics_frontier.data.rows import Integers, Rows
+from torchmetrics_frontier.quantization.geometric import GeometricQuantizer
 from torchmetrics_frontier.quantization.protocol import Plan
 from torchmetrics_frontier.quantization.sampling import Sample
-from torchmetrics_frontier.rows import Integers, Rows, block_size
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,14 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Lattice:
+class Lattice(GeometricQuantizer):
     """Equal steps over the central 99% of each axis. Wide rows use three principal axes, or more if k allows."""
 
-    def sample_size(self, num_cells: int) -> int:
-        return 4096
+    def rows_needed(self, num_cells: int) -> int:
+        return max(4096, num_cells)
 
-    def fit(self, sample: Sample, plan: Plan) -> Grid:
-        points = sample.points.float()
+    def draw(self, points: Tensor, sample: Sample, plan: Plan, dtype: torch.dtype) -> Grid:
+        points = points.float()
         with_two_steps, with_three_steps = (int(math.log(plan.num_cells, steps) + 1e-9) for steps in (2, 3))
         dims = min(*points.shape, max(min(3, with_two_steps), with_three_steps))
         axes = torch.eye(dims, device=points.device)

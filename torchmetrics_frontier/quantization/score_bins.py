@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchmetrics_frontier import linalg
-from torchmetrics_frontier.hashing import Keys, priorities
-from torchmetrics_frontier.isolation import seeded
+from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier._runtime.isolation import seeded
+from torchmetrics_frontier.data.hashing import Keys, priorities
+from torchmetrics_frontier.data.rows import Integers, Rows
+from torchmetrics_frontier.quantization.geometric import GeometricQuantizer
 from torchmetrics_frontier.quantization.protocol import Plan
 from torchmetrics_frontier.quantization.sampling import Sample
-from torchmetrics_frontier.rows import Integers, Rows
 
 _NUM_FOLDS = 4
 _BLOCK = 512
@@ -28,7 +29,7 @@ class Classifier(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, points: Tensor, real_share: Tensor, weights: Tensor, plan: Plan) -> None:
+    def __init__(self, points: Tensor, real_share: Tensor, weights: Tensor, dtype: torch.dtype) -> None:
         super().__init__()
         points = points.float()
         self.register_buffer("centre", linalg.quantile(points, 0.5))
@@ -61,9 +62,9 @@ class NeighbourVote(nn.Module):
     weights: Tensor
     real_weights: Tensor
 
-    def __init__(self, points: Tensor, real_share: Tensor, weights: Tensor, plan: Plan) -> None:
+    def __init__(self, points: Tensor, real_share: Tensor, weights: Tensor, dtype: torch.dtype) -> None:
         super().__init__()
-        self.register_buffer("targets", linalg.as_targets(points, torch.promote_types(plan.dtype, torch.float32)))
+        self.register_buffer("targets", linalg.as_targets(points, torch.promote_types(dtype, torch.float32)))
         self.register_buffer("weights", weights)
         self.register_buffer("real_weights", weights * real_share)
         self.num_neighbours = max(1, round(len(points) ** 0.5 / 2))
@@ -102,18 +103,19 @@ class Bins:
 
 
 @dataclass(frozen=True)
-class ScoreBins:
+class ScoreBins(GeometricQuantizer):
     """Cross-fits a `scorer`, which is built from points, their real shares and their weights."""
 
-    scorer: Callable[[Tensor, Tensor, Tensor, Plan], nn.Module]
+    is_blind = False
+    scorer: Callable[[Tensor, Tensor, Tensor, torch.dtype], nn.Module]
 
-    def sample_size(self, num_cells: int) -> int:
+    def rows_needed(self, num_cells: int) -> int:
         return max(32768, 4 * num_cells)
 
-    def fit(self, sample: Sample, plan: Plan) -> Bins:
-        device = sample.points.device
+    def draw(self, points: Tensor, sample: Sample, plan: Plan, dtype: torch.dtype) -> Bins:
+        device = points.device
         # Both sides get the same total weight, however unequal their sizes.
-        balanced = sample.side_weights / sample.side_weights.sum(1, keepdims=True).clip(min=1e-9)
+        balanced = sample.set_weights / sample.set_weights.sum(1, keepdims=True).clip(min=1e-9)
         real, fake = torch.from_numpy(balanced).to(device, torch.float32)
         levels = torch.arange(1, plan.num_cells, device=device) / plan.num_cells
         runs = []
@@ -124,8 +126,8 @@ class ScoreBins:
                 # Only a handful of distinct rows can leave either part empty.
                 seen, unseen = (part if part.any() else ~part for part in (seen, ~seen))
                 with seeded(device, seed, fold):
-                    scorer = self.scorer(sample.points[seen], (real / (real + fake))[seen], (real + fake)[seen], plan)
-                scores = Rows([sample.points[unseen]]).map(scorer, _BLOCK).sort().values
+                    scorer = self.scorer(points[seen], (real / (real + fake))[seen], (real + fake)[seen], dtype)
+                scores = Rows([points[unseen]]).map(scorer, _BLOCK).sort().values
                 run.scorers.append(scorer)
                 run.edges.append(scores[(levels * len(scores)).long()])
             runs.append(run)

@@ -1,0 +1,1 @@
+"""What every other layer runs on: collectives, isolation, linear algebra, argument checks and warnings."""

@@ -1,0 +1,165 @@
+"""The collectives. Every step that could fail on one rank runs inside one, so all ranks raise and none hangs.
+
+Tensors arrive on the receiver's device. What belongs on the CPU travels as NumPy arrays.
+"""
+
+import io
+import os
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+SyncFunction = Callable[..., list[Tensor]]
+
+
+class World:
+    """The ranks that compute together. This base class is a world of one, which runs no collective."""
+
+    rank = 0
+    size = 1
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def run(self, task: Callable[[], Part]) -> Part:
+        """Run `task` on every rank, and give each its own result."""
+        return task()
+
+    def gather(self, task: Callable[[], Part]) -> list[Part]:
+        """Run `task` on every rank, and give each the results of all."""
+        return [task()]
+
+    def reduce(self, task: Callable[[], Part], combine: Callable[[list[Part]], Result]) -> Result:
+        """Run `task` on every rank and `combine` on the first, and give each the combined result."""
+        return combine([task()])
+
+
+def connect(device: torch.device, group: Any, sync_fn: SyncFunction | None) -> World:
+    """The world of a process group, reached through `sync_fn` if there is one."""
+    if sync_fn is not None:
+        return _FunctionWorld(device, group, sync_fn)
+    return _GroupWorld(device, group) if position(group)[1] > 1 else World(device)
+
+
+def position(group: Any) -> tuple[int, int]:
+    """This process's rank and the size of its group. Runs no collective."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return 0, 1
+    if dist.get_rank(group) < 0:
+        raise ValueError(f"Rank {dist.get_rank()} is not a member of the metric's `process_group`.")
+    return dist.get_rank(group), dist.get_world_size(group)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    error: Exception
+
+
+class _ConnectedWorld(World, ABC):
+    def run(self, task: Callable[[], Part]) -> Part:
+        try:
+            result, error = task(), None
+        except Exception as failure:
+            error = failure
+        for received in self._all_gather(_serialize(error and _portable(error))):
+            self._open(received, error)
+        return result
+
+    def gather(self, task: Callable[[], Part]) -> list[Part]:
+        message, error = _attempt(task)
+        return [self._open(received, error) for received in self._all_gather(message)]
+
+    def reduce(self, task: Callable[[], Part], combine: Callable[[list[Part]], Result]) -> Result:
+        message, error = _attempt(task)
+        parts, answer = self._gather_on_first(message), b""
+        if self.rank == 0:
+            answer, error = _attempt(lambda: combine([self._open(part, error) for part in parts]))
+        result: Result = self._open(self._broadcast(answer), error)
+        return result
+
+    def _open(self, message: bytes, local_error: Exception | None) -> Any:
+        # Messages come only from the job's own ranks, as in torch's object collectives.
+        content = torch.load(io.BytesIO(message), map_location=self.device, weights_only=False)
+        if isinstance(content, _Failure):
+            raise content.error from local_error
+        return content
+
+    @abstractmethod
+    def _all_gather(self, message: bytes) -> list[bytes]: ...
+
+    def _gather_on_first(self, message: bytes) -> list[bytes]:
+        return self._all_gather(message)
+
+    def _broadcast(self, message: bytes) -> bytes:
+        return self._all_gather(message)[0]
+
+
+class _GroupWorld(_ConnectedWorld):
+    def __init__(self, device: torch.device, group: Any) -> None:
+        super().__init__(device)
+        self.group = group
+        self.rank, self.size = position(group)
+
+    def _all_gather(self, message: bytes) -> list[bytes]:
+        messages = [b""] * self.size
+        dist.all_gather_object(messages, message, self.group)
+        return messages
+
+    def _gather_on_first(self, message: bytes) -> list[bytes]:
+        messages = [b""] * self.size
+        dist.gather_object(message, messages if self.rank == 0 else None, group=self.group, group_dst=0)
+        return messages
+
+    def _broadcast(self, message: bytes) -> bytes:
+        messages = [message]
+        dist.broadcast_object_list(messages, group=self.group, group_src=0)
+        return messages[0]
+
+
+class _FunctionWorld(_ConnectedWorld):
+    """All traffic goes through torchmetrics' `dist_sync_fn`, an all-gather of tensors."""
+
+    def __init__(self, device: torch.device, group: Any, sync_fn: SyncFunction) -> None:
+        super().__init__(device)
+        self.group, self.sync_fn, self.wire = group, sync_fn, device
+        if position(group)[1] > 1:
+            self.wire = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+        # The function need not use torch.distributed, so only its output can tell this rank's place.
+        name = os.urandom(16)
+        names = self._all_gather(name)
+        self.rank, self.size = names.index(name), len(names)
+
+    def _all_gather(self, message: bytes) -> list[bytes]:
+        lengths = [int(n) for n in self.sync_fn(torch.tensor([len(message)], device=self.wire), group=self.group)]
+        padded = np.frombuffer(bytearray(message.ljust(max(lengths))), np.uint8)
+        received = self.sync_fn(torch.from_numpy(padded).to(self.wire), group=self.group)
+        return [tensor[:length].cpu().numpy().tobytes() for tensor, length in zip(received, lengths, strict=True)]
+
+
+def _attempt(task: Callable[[], object]) -> tuple[bytes, Exception | None]:
+    try:
+        return _serialize(task()), None
+    except Exception as error:
+        return _serialize(_portable(error)), error
+
+
+def _portable(error: Exception) -> _Failure:
+    try:
+        return _Failure(pickle.loads(pickle.dumps(error)))
+    except Exception:
+        return _Failure(RuntimeError(f"{type(error).__name__}: {error}"))
+
+
+def _serialize(content: object) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(content, buffer, pickle_protocol=4)
+    return buffer.getvalue()

@@ -1,0 +1,26 @@
+"""Where rows are processed, and in which blocks and precision."""
+
+import torch
+
+CPU = torch.device("cpu")
+
+
+def working_device(device: torch.device) -> torch.device:
+    """Where rows from `device` are processed. Apple's MPS lacks the float64 that the fits need."""
+    return CPU if device.type == "mps" else device
+
+
+def block_size(width: int, device: torch.device) -> int:
+    """Rows per block: a cache's worth on the CPU, and enough to hide the kernel launches on an accelerator."""
+    values, most = (2**19, 2**11) if device.type == "cpu" else (2**26, 2**16)
+    return min(most, 1 << max(4, (values // width).bit_length() - 1))
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it natively. Elsewhere it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        # torch has only a private way to ask. A release without it gets float32.
+        native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+    return torch.bfloat16 if native else torch.float32

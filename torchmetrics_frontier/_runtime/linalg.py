@@ -1,0 +1,73 @@
+"""Principal axes and nearest neighbours, shared by the quantizers and GILBO's encoder."""
+
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier._runtime.devices import block_size
+
+#: Coordinates are clamped to this, so that squared distances stay within float32.
+FARTHEST = 1e15
+
+
+def quantile(values: Tensor, level: float) -> Tensor:
+    """An order statistic along the first dimension. Unlike `median`, sorting is deterministic on CUDA."""
+    return values.sort(0).values[round(level * (len(values) - 1))]
+
+
+def principal_axes(rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The descending sums of squares of centred `rows` along their principal axes, and the axes as columns.
+
+    Products are taken in `dtype`. The decomposition is in float64, so that its rounding, which depends on the
+    number of threads, vanishes from a float32 result.
+    """
+    is_wide = rows.shape[1] > len(rows)
+    tall = rows.T if is_wide else rows
+    gram = tall.new_zeros(tall.shape[1], tall.shape[1], dtype=torch.promote_types(dtype, torch.float32))
+    for block in tall.split(4096):
+        converted = block.to(dtype)
+        gram += converted.T @ converted
+    squares, axes = torch.linalg.eigh(gram.double())
+    squares, axes = squares.flip(0).clamp(min=0), axes.flip(1)
+    if is_wide:
+        axes = torch.nn.functional.normalize(rows.T @ axes.to(rows.dtype), dim=0)
+    return squares, axes.to(rows.dtype)
+
+
+def leading_subspace(rows: Tensor, rank: int, generator: torch.Generator) -> Tensor:
+    """An orthonormal basis close to the first `rank` principal axes, by a randomized power step (Halko et al. 2011)."""
+    mixing = torch.randn(len(rows), min(rank, *rows.shape), generator=generator, device="cpu").to(rows)
+    basis = torch.linalg.qr((rows.T @ mixing).double()).Q.to(rows.dtype)
+    basis = torch.linalg.qr((rows.T @ (rows @ basis)).double()).Q
+    return torch.as_tensor(basis, dtype=rows.dtype)
+
+
+def as_queries(points: Tensor, dtype: torch.dtype) -> Tensor:
+    """Extend points so that `as_queries(x) @ as_targets(y)` holds their squared distances.
+
+    The norms ride along as two columns, the second with what the first lost to rounding. The product then cancels
+    in the wide accumulator and only the distance is rounded, which makes bfloat16 accurate enough.
+    """
+    points = points.to(dtype)
+    norms = points.to(torch.promote_types(dtype, torch.float32)).square().sum(1, keepdim=True)
+    high = norms.to(dtype)
+    return torch.cat([points, high, (norms - high).to(dtype), points.new_ones(len(points), 2)], 1)
+
+
+def as_targets(points: Tensor, dtype: torch.dtype) -> Tensor:
+    """The right factor for `as_queries`."""
+    lifted = as_queries(points, dtype)
+    return torch.cat([-2 * lifted[:, :-4], lifted[:, -2:], lifted[:, -4:-2]], 1).T.contiguous()
+
+
+def nearest(queries: Tensor, targets: Tensor) -> Tensor:
+    """The index of each query's nearest target, without holding all distances at once."""
+    size = max(256, block_size(targets.shape[1] // 2 + 1, queries.device))
+    return torch.cat([_argmin(block @ targets) for block in queries.split(size)])
+
+
+def _argmin(distances: Tensor) -> Tensor:
+    if distances.device.type != "cpu":
+        return distances.argmin(1)
+    # NumPy's argmin is several times as fast as torch's. It lacks bfloat16, but distances sort like their bits.
+    keys = distances.view(torch.int16) if distances.dtype == torch.bfloat16 else distances
+    return torch.from_numpy(keys.numpy().argmin(1))

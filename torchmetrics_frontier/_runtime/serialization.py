@@ -1,0 +1,31 @@
+"""Reports as plain data."""
+
+import dataclasses
+import math
+from typing import Any
+
+from torch import Tensor
+
+#: The metadata of a field that holds a fitted object, which has no plain form.
+NOT_DATA = {"is_data": False}
+
+
+class Report:
+    """The base of all reports."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as strict JSON can hold them. It lacks NaN and infinity, which become `None`."""
+        return dict(_plain(self))
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value) if field.metadata != NOT_DATA]
+        return {name: _plain(getattr(value, name)) for name in names}
+    if hasattr(value, "_fields"):
+        return {name: _plain(item) for name, item in value._asdict().items()}
+    if isinstance(value, Tensor):
+        return _plain(value.tolist())
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,122 @@
+"""Reports of the two-sample metrics: how sure the value is, and where the model goes wrong."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torchmetrics_frontier._runtime.serialization import NOT_DATA, Report
+from torchmetrics_frontier.comparison.evaluation import Curve, Value
+from torchmetrics_frontier.quantization.protocol import FittedQuantizer
+
+
+class Example(NamedTuple):
+    """A row, by the rank that was fed it and its position among that side's rows there."""
+
+    rank: int
+    position: int
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A cell of the first run, with its term of the plug-in frontier integral.
+
+    The `examples` are real rows for a missing cell, and fake rows for an excess one.
+    """
+
+    index: int
+    contribution: float
+    num_real: int
+    num_fake: int
+    examples: tuple[Example, ...]
+
+
+@dataclass(frozen=True)
+class TwoSampleReport(Report):
+    """The value of a two-sample metric, with what is needed to read it.
+
+    Attributes:
+        name: The metric's class.
+        value: What `compute` returns, with a scalar as a float.
+        p_value: Of the permutation test of P = Q, or `None` if the test is not valid for the quantizer.
+        spread: The standard deviation over runs (of a curve, the largest). NaN for a single run.
+        num_real: The real rows that were counted, over all ranks.
+        num_fake: Likewise for the fake rows.
+        num_distinct_fake: Far below `num_fake` if the generator has collapsed.
+        num_clusters: The number of cells.
+        num_runs: The number of independent quantizations.
+        unseen_real_mass: Good's estimate of the real probability in cells that no real row fell into.
+        unseen_fake_mass: Likewise for the model.
+        missing_cells: The cells where the model most lacks mass, worst first.
+        excess_cells: The cells where it most has too much.
+        real_counts: The first run's counts, without the cells that are empty on both sides.
+        fake_counts: Likewise for the fake rows.
+        curve: The metric's curve, also when `value` is a scalar.
+        quantizer: The fitted cells, for reuse as `quantizer=`.
+    """
+
+    name: str
+    value: Value
+    p_value: float | None
+    spread: float
+    num_real: int
+    num_fake: int
+    num_distinct_fake: int
+    num_clusters: int
+    num_runs: int
+    unseen_real_mass: float
+    unseen_fake_mass: float
+    missing_cells: tuple[Cell, ...] = field(repr=False)
+    excess_cells: tuple[Cell, ...] = field(repr=False)
+    real_counts: tuple[int, ...] = field(repr=False)
+    fake_counts: tuple[int, ...] = field(repr=False)
+    curve: Curve = field(repr=False, compare=False)
+    quantizer: FittedQuantizer | None = field(repr=False, compare=False, metadata=NOT_DATA)
+
+    def __str__(self) -> str:
+        test = "not valid for this quantizer" if self.p_value is None else f"{self.p_value:.3f}"
+        spread = f", s.d. {self.spread:.4f} between them" if self.num_runs > 1 else ""
+        lines = [
+            *self._headline(),
+            f"  p-value of P = Q: {test}",
+            f"  rows: {self.num_real:,} real, {self.num_fake:,} fake ({self.num_distinct_fake:,} distinct)",
+            f"  cells: {self.num_clusters:,}; runs: {self.num_runs}{spread}",
+            f"  unseen mass: {self.unseen_real_mass:.4f} real, {self.unseen_fake_mass:.4f} fake",
+        ]
+        for kind, side, cells in (("missing", "real", self.missing_cells), ("excess", "fake", self.excess_cells)):
+            for cell in cells[:3]:
+                examples = " ".join(f"{rank}:{position}" for rank, position in cell.examples[:4])
+                lines.append(
+                    f"  {kind} cell {cell.index}: {cell.num_real:,} real, {cell.num_fake:,} fake; "
+                    f"see {side} rows (rank:position) {examples}"
+                )
+        return "\n".join(lines)
+
+    def _headline(self) -> list[str]:
+        if isinstance(self.value, float):
+            return [f"{self.name}: {self.value:.4f}"]
+        ranges = [
+            f"{name.replace('_', ' ')} up to {column.max():.4f}"
+            for name, column in zip(self.value._fields[:2], self.value, strict=False)
+        ]
+        return [f"{self.name}: {', '.join(ranges)}"]
+
+
+@dataclass(frozen=True)
+class FrontierIntegralReport(TwoSampleReport):
+    """A `TwoSampleReport` with the frontier integral's error and parts.
+
+    Attributes:
+        stderr: The jackknife's standard error. It covers sampling, but not what the cells hide.
+        missing: The part of the value from cells where the model has too little mass.
+        excess: The part from cells where it has too much. The two add up to the value.
+    """
+
+    value: float
+    stderr: float
+    missing: float
+    excess: float
+
+    def _headline(self) -> list[str]:
+        return [
+            f"{self.name}: {self.value:.4f} ± {self.stderr:.4f} (standard error)",
+            f"  missing: {self.missing:.4f} (too little mass), excess: {self.excess:.4f} (too much)",
+        ]

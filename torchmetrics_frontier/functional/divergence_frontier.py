@@ -1,0 +1,49 @@
+"""The divergence frontier, as a function."""
+
+from typing import Any, cast
+
+from torch import Tensor
+
+from torchmetrics_frontier.comparison.path import Measure
+from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOption
+from torchmetrics_frontier.data.inputs import Feature
+from torchmetrics_frontier.estimation.curves import Divergence, FrontierCurve, FrontierScore, FrontierSummary, Lambdas
+from torchmetrics_frontier.estimation.estimators import EstimatorOption
+from torchmetrics_frontier.functional.two_sample import value_of
+
+
+def divergence_frontier(
+    real: Any,
+    fake: Any,
+    *,
+    feature: Feature | None = None,
+    lambdas: Lambdas = 99,
+    divergence: Divergence = "kl",
+    summary: FrontierSummary | None = None,
+    estimator: EstimatorOption = "krichevsky-trofimov",
+    num_clusters: Count = "auto",
+    quantizer: QuantizerOption = "auto",
+    num_runs: Count = "auto",
+    seed: int = 0,
+    batch_size: int = 256,
+) -> Tensor | FrontierCurve:
+    """The diversity error D(P‖R) against the quality error D(Q‖R), for R = λP + (1 − λ)Q.
+
+    `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or whatever `feature` takes. It is
+    applied in batches of `batch_size`. The other options are those of `DivergenceFrontier`.
+
+    The result is a `FrontierCurve` with one point for each λ, or a scalar if `summary` is set.
+
+    Raises:
+        ValueError: If an option is out of range, or the sides differ in width.
+        TypeError: If an option or the samples have the wrong type.
+
+    Example:
+        >>> import torch
+        >>> real, fake = torch.arange(100) % 4, torch.arange(100) % 2
+        >>> divergence_frontier(real, fake, summary="midpoint", estimator="plug-in")
+        tensor(0.2158, dtype=torch.float64)
+    """
+    score = FrontierScore(estimator, lambdas, divergence, summary)
+    measure = Measure(Preset(num_clusters, quantizer, num_runs, seed), score)
+    return cast("Tensor | FrontierCurve", value_of(measure, real, fake, feature, batch_size))

@@ -1,0 +1,44 @@
+"""The frontier integral, as a function."""
+
+from typing import Any, cast
+
+from torch import Tensor
+
+from torchmetrics_frontier.comparison.path import IntegralMeasure
+from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOption
+from torchmetrics_frontier.data.inputs import Feature
+from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore
+from torchmetrics_frontier.functional.two_sample import value_of
+
+
+def frontier_integral(
+    real: Any,
+    fake: Any,
+    *,
+    feature: Feature | None = None,
+    estimator: IntegralEstimatorOption = "jackknife",
+    num_clusters: Count = "auto",
+    quantizer: QuantizerOption = "auto",
+    num_runs: Count = "auto",
+    seed: int = 0,
+    batch_size: int = 256,
+) -> Tensor:
+    """The frontier integral FI = 2∫₀¹ λ·KL(P‖R) + (1 − λ)·KL(Q‖R) dλ, with R = λP + (1 − λ)Q.
+
+    `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or whatever `feature` takes. It is
+    applied in batches of `batch_size`. The other options are those of `FrontierIntegral`.
+
+    The result is a scalar in [0, 1]. Lower is better.
+
+    Raises:
+        ValueError: If an option is out of range, or the sides differ in width.
+        TypeError: If an option or the samples have the wrong type.
+
+    Example:
+        >>> import torch
+        >>> real, fake = torch.arange(100) % 4, torch.arange(100) % 2
+        >>> frontier_integral(real, fake, estimator="plug-in")
+        tensor(0.3069, dtype=torch.float64)
+    """
+    measure = IntegralMeasure(Preset(num_clusters, quantizer, num_runs, seed), IntegralScore(estimator))
+    return cast(Tensor, value_of(measure, real, fake, feature, batch_size))

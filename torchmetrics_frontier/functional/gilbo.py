@@ -1,0 +1,59 @@
+"""GILBO of whole arrays. It equals the class, and never runs a collective."""
+
+from typing import Any
+
+from torch import Tensor
+
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.exceptions import warn
+from torchmetrics_frontier._runtime.isolation import plain_float32
+from torchmetrics_frontier.data.inputs import Feature, as_latents, as_rows, check_pairing
+from torchmetrics_frontier.data.rows import Rows
+from torchmetrics_frontier.functional.outputs import as_output
+from torchmetrics_frontier.information.generation import Generator, dtype_of
+from torchmetrics_frontier.information.pipeline import estimate
+from torchmetrics_frontier.information.priors import PriorOption
+from torchmetrics_frontier.information.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
+
+
+def gilbo(
+    samples: Any,
+    latents: Any,
+    prior: PriorOption,
+    *,
+    feature: Feature | None = None,
+    encoder: EncoderOption = None,
+    generator: Feature | None = None,
+    max_steps: int = DEFAULT_MAX_STEPS,
+    seed: int = 0,
+    batch_size: int = 256,
+) -> Tensor:
+    """A lower bound, in nats, on the information that `samples` carry about their `latents`.
+
+    It is E[log e(z|x) − log p(z)] for an encoder e that is fitted on other pairs. `samples` have shape (n, ...), or
+    are whatever `feature` takes, in batches of `batch_size`. `latents` are floating, of shape (n, ...). The other
+    options are those of `GILBO`.
+
+    Raises:
+        ValueError: If an option is out of range, the lengths differ, or the latents do not follow the prior.
+        TypeError: If an option or an input has the wrong type.
+
+    Example:
+        >>> import torch
+        >>> z, noise = torch.randn(2, 5000, 4, generator=torch.Generator().manual_seed(0))
+        >>> round(float(gilbo(z + noise, z, "normal", encoder="linear")), 1)  # the truth is 2·ln 2
+        1.4
+    """
+    recipe = Recipe(prior, encoder, max_steps, seed)
+    arguments.optional_callable("generator", generator)
+    latent_rows = as_rows(as_latents(latents), "latents")
+    sample_rows = Rows(batch.float() for batch in as_rows(samples, "samples", feature, batch_size).batches)
+    check_pairing(len(sample_rows), len(latent_rows))
+    device = sample_rows.first.device if sample_rows else CPU
+    fresh = None if generator is None else Generator(generator, dtype_of(latents), feature)
+    with plain_float32():
+        bound = estimate({"samples": sample_rows, "latents": latent_rows.to(device)}, recipe, fresh, World(device))
+    warn(bound.notes)
+    return as_output(bound.value, device)

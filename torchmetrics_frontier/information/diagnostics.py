@@ -1,0 +1,78 @@
+"""Checks of the fitted encoder: its calibration, and the paper's consistency check."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier._runtime.isolation import seeded
+from torchmetrics_frontier.data.rows import Integers
+from torchmetrics_frontier.information.encoders.mixture import Posterior
+from torchmetrics_frontier.information.generation import Generator
+from torchmetrics_frontier.information.model import Model
+from torchmetrics_frontier.information.split import in_order
+
+_MAX_PAIRS = 1024
+_NUM_DRAWS = 99
+
+
+class Calibration(NamedTuple):
+    """How often the true latent is in the encoder's region of each `nominal` probability.
+
+    `observed` above `nominal` means that the encoder is too wide, and below that it is too sure.
+    """
+
+    nominal: Tensor
+    observed: Tensor
+
+
+class Consistency(NamedTuple):
+    """Generated samples, those regenerated from their encodings, and the symmetrized KL between the two encodings."""
+
+    samples: Tensor
+    regenerated: Tensor
+    symmetrized_kl: Tensor
+
+
+def calibration(model: Model, seed: int, world: World) -> Calibration:
+    """Rank each held-out latent's score among those of the encoder's own draws. Calibrated ranks are uniform."""
+    samples, latents = model.split.samples, model.split.latents
+
+    def send() -> tuple[Integers, Tensor | None]:
+        indices, positions = model.split.local(model.first_scored, model.first_scored + _MAX_PAIRS, world)
+        return indices, torch.cat([latents.take(positions), samples.take(positions)], 1) if len(indices) else None
+
+    def rank(parts: list[tuple[Integers, Tensor | None]]) -> Calibration:
+        pairs, dims = in_order(parts), model.prior.dims
+        with seeded(world.device, seed, 2):
+            posterior = model(pairs[:, dims:].contiguous())
+            candidates = [pairs[:, :dims], *(posterior.sample() for _ in range(_NUM_DRAWS))]
+            scores = torch.stack([posterior.log_ratio(candidate)[:, -1] for candidate in candidates])
+            # Tables give many latents one score. The noise breaks those ties at random.
+            scores += 1e-3 * torch.randn_like(scores)
+        ranks = (scores[1:] > scores[0]).sum(0)
+        places = torch.arange(0, _NUM_DRAWS + 2, 5, device=ranks.device)
+        return Calibration(places / (_NUM_DRAWS + 1), (ranks < places[:, None]).float().mean(1))
+
+    return world.reduce(send, rank)
+
+
+def consistency(model: Model, generator: Generator, count: int, seed: int, world: World) -> Consistency:
+    """Generate, encode, draw a latent, regenerate and encode again."""
+
+    def encode(latents: Tensor) -> tuple[Any, Posterior]:
+        samples, rows = generator.generate(latents, model.split)
+        return samples, model(rows)
+
+    def kl(first: Posterior, second: Posterior) -> Tensor:
+        draws = (first.sample() for _ in range(_NUM_DRAWS))
+        return torch.stack([(first.log_ratio(z) - second.log_ratio(z))[:, -1] for z in draws]).mean(0)
+
+    def check(_: list[None]) -> Consistency:
+        with seeded(world.device, seed, 3):
+            samples, first = encode(model.prior.sample(count))
+            regenerated, second = encode(first.sample())
+            return Consistency(samples, regenerated, ((kl(first, second) + kl(second, first)) / 2).clamp(min=0))
+
+    return world.reduce(lambda: None, check)

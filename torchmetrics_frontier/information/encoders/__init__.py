@@ -1,0 +1,1 @@
+"""Distributions of the latents given a sample, and how they are fitted."""

@@ -1,0 +1,113 @@
+"""From the pairs on all ranks to the bound: one rank fits the encoder, and each scores its own pairs.
+
+prepare → split → fit → score → average
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier._runtime.exceptions import UnscorableError
+from torchmetrics_frontier._runtime.isolation import seeded
+from torchmetrics_frontier.data.rows import Floats, Integers, Rows
+from torchmetrics_frontier.data.sample_sets import notes_on_repeats, prepare
+from torchmetrics_frontier.information.encoders.mixture import fit_mixture
+from torchmetrics_frontier.information.encoders.training import Pairs, Task, TrainingCurve
+from torchmetrics_frontier.information.generation import Generator
+from torchmetrics_frontier.information.model import Bound, Model
+from torchmetrics_frontier.information.prior_check import check_distribution, check_support
+from torchmetrics_frontier.information.priors import Prior
+from torchmetrics_frontier.information.recipe import Recipe
+from torchmetrics_frontier.information.split import TRAIN_SHARE, Split, in_order
+
+_BLOCK = 256
+
+
+def estimate(rows: Mapping[str, Rows], recipe: Recipe, generator: Generator | None, world: World) -> Bound:
+    """The bound for the "samples" and "latents" of all ranks. Every rank must call it."""
+    sets = prepare(rows, world)
+    split, notes = Split(sets, recipe.seed, world), notes_on_repeats({"latents": sets["latents"]})
+    try:
+        split.require_scorable()
+    except UnscorableError as error:
+        return Bound([str(error), *notes], len(split))
+    model = _fit(split, recipe, generator, world)
+    return _average(world.gather(lambda: _score_own_pairs(model, world)), model, notes)
+
+
+def _fit(split: Split, recipe: Recipe, generator: Generator | None, world: World) -> Model:
+    prior = Prior(recipe.prior, split.latent_shape, world.device)
+    train_end, fit_end = split.cuts()
+
+    def send() -> tuple[Integers, Tensor | None, Tensor | None]:
+        for batch in split.latents.blocks(2**16):
+            check_support(batch, prior)
+        indices, positions = split.local(0, fit_end, world)
+        if not len(indices):
+            return indices, None, None
+        return indices, None if generator else split.samples.take(positions), split.latents.take(positions)
+
+    def fit(parts: list[tuple[Integers, Tensor | None, Tensor | None]]) -> tuple[Any, Tensor, float, TrainingCurve]:
+        latents = in_order([(indices, latents) for indices, _, latents in parts])
+        with seeded(world.device, recipe.seed, 0):
+            check_distribution(latents, split.groups[:fit_end], prior)
+            if generator:
+                task = _fresh_task(generator, split, prior, recipe)
+            else:
+                samples = in_order([(indices, samples) for indices, samples, _ in parts])
+                task = Task(*Pairs(samples, latents).cut(train_end), prior, recipe.max_steps, None)
+            encoder = recipe.build_encoder(split.sample_shape, prior)
+            curve = encoder.fit(task)
+            return encoder.fitted_state(), *fit_mixture(encoder, task.validation, prior), curve
+
+    state, log_weights, ceiling, curve = world.reduce(send, fit)
+    with seeded(world.device, recipe.seed, 0):
+        encoder = world.run(lambda: recipe.build_encoder(split.sample_shape, prior))
+    world.run(lambda: encoder.restore(state))
+    # With a generator, the fit has seen none of the pairs that were fed.
+    return Model(encoder, log_weights, ceiling, curve, prior, split, first_scored=0 if generator else fit_end)
+
+
+def _fresh_task(generator: Generator, split: Split, prior: Prior, recipe: Recipe) -> Task:
+    def draw(count: int) -> Pairs:
+        latents = prior.sample(count)
+        return Pairs(torch.cat([generator.generate(part, split)[1] for part in latents.split(_BLOCK)]), latents)
+
+    count = split.max_fit_pairs // 2
+    return Task(*draw(count).cut(int(count * TRAIN_SHARE)), prior, recipe.max_steps, draw)
+
+
+def _score_own_pairs(model: Model, world: World) -> tuple[Integers, Floats, Floats]:
+    """The indices of this rank's scored pairs, their scores, and the sum of their running scores."""
+    samples, latents = model.split.samples, model.split.latents
+    indices, positions = model.split.local(model.first_scored, len(model.split), world)
+    scores, running = [np.empty(0)], np.zeros(model.prior.dims)
+
+    def running_scores(block: Tensor) -> Tensor:
+        x, z = block.split([samples.width, latents.width], 1)
+        return model(x.contiguous()).log_ratio(z.contiguous()).clamp(max=model.ceiling)
+
+    with seeded(world.device, 1):
+        for start in range(0, len(positions), 16 * _BLOCK):
+            chunk = positions[start : start + 16 * _BLOCK]
+            pairs = Rows([torch.cat([samples.take(chunk), latents.take(chunk)], 1)])
+            values = pairs.map(running_scores, _BLOCK).cpu().double().numpy()
+            scores.append(values[:, -1].copy())
+            running += values.sum(0)
+    return indices, np.concatenate(scores), running
+
+
+def _average(by_rank: list[tuple[Integers, Floats, Floats]], model: Model, notes: list[str]) -> Bound:
+    indices, scores, running = (np.concatenate(column) for column in zip(*by_rank, strict=True))
+    scores, groups = scores[np.argsort(indices)], model.split.groups[model.first_scored :]
+    # Pairs with the same latent are not independent, so their deviations are added before they are squared.
+    deviations = np.bincount(groups - groups[0], scores - scores.mean())
+    stderr = math.sqrt(np.square(deviations).sum() * len(deviations) / (len(deviations) - 1)) / len(scores)
+    steps = np.diff(running.reshape(-1, model.prior.dims).sum(0) / len(scores), prepend=0.0)
+    per_dimension = tuple(steps.tolist()) if np.isfinite(steps).all() else None
+    return Bound(notes, len(model.split), len(scores), float(scores.mean()), stderr, per_dimension, model)

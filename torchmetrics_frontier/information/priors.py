@@ -1,0 +1,188 @@
+"""The prior over latents, and the coordinates in which encoders model them."""
+
+import math
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Independent, Normal, Uniform, biject_to, constraints
+
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.isolation import seeded
+
+PriorOption = Literal["normal", "uniform"] | Distribution
+#: Probabilities are kept this far from 0 and 1, which is 5.2 standard deviations.
+_TAIL = 1e-7
+
+
+def check_prior(prior: object) -> None:
+    """Require the name of a prior, or a continuous distribution."""
+    if not isinstance(prior, Distribution):
+        arguments.choice("prior", prior, ("normal", "uniform"), "a `torch.distributions.Distribution`")
+    elif _support(prior).is_discrete:
+        raise ValueError(f"`prior` must be continuous, got the discrete {prior}.")
+
+
+def standard_normal_log_density(values: Tensor) -> Tensor:
+    return -(values.square() + math.log(2 * math.pi)) / 2
+
+
+def total_only(total: Tensor, dims: int) -> Tensor:
+    """Running log-densities of which only the last, that of all coordinates, is known."""
+    return torch.nn.functional.pad(total[:, None], (dims - 1, 0), value=math.nan)
+
+
+class Chart(Protocol):
+    """Invertible coordinates v for the latents z. A ratio of densities is the same in every chart."""
+
+    def encode(self, latents: Tensor) -> Tensor: ...
+
+    def decode(self, values: Tensor) -> Tensor: ...
+
+    def log_density(self, values: Tensor) -> Tensor:
+        """The prior's running log-density: column j is that of the first j + 1 coordinates."""
+
+
+class Prior:
+    """A distribution laid over latents of a given shape. It is also the chart v = z."""
+
+    def __init__(self, prior: PriorOption, shape: tuple[int, ...], device: torch.device) -> None:
+        if isinstance(prior, str):
+            zero, one = torch.zeros((), device=device), torch.ones((), device=device)
+            prior = Normal(zero, one) if prior == "normal" else Uniform(-one, one)
+        self.shape, self.dims, self.device = shape, math.prod(shape), device
+        self.distribution = _fitted_to(prior, shape)
+        self.support = _support(self.distribution)
+        with seeded(device, 0):
+            self._like = self.distribution.sample()
+        self.is_factorized = not self.distribution.event_shape
+        self.charts: dict[str, Chart] = {"latent": self}
+        if self.is_factorized and self._has_quantiles():
+            self.charts["normal"] = _NormalChart(self)
+        elif _elementwise(self.support) is not constraints.real:
+            self.charts["unconstrained"] = _UnconstrainedChart(self)
+        # A normal prior is its own normal chart, and a support such as a simplex has no volume among the latents.
+        skip_latent = isinstance(self.distribution, Normal) or _elementwise(self.support).event_dim > 0
+        self.fitting_charts = [name for name in self.charts if not (skip_latent and name == "latent")]
+
+    def sample(self, count: int) -> Tensor:
+        return self.to_rows(self.distribution.sample((count,)))
+
+    def to_events(self, latents: Tensor) -> Tensor:
+        """Rows in the shape, dtype and device that the distribution takes."""
+        dtype = torch.promote_types(self._like.dtype, torch.float32)
+        return latents.to(self._like.device, dtype).reshape(-1, *self._like.shape)
+
+    def to_rows(self, events: Tensor) -> Tensor:
+        return events.reshape(len(events), -1).to(self.device, torch.float32)
+
+    @cached_property
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        """The least and greatest value of each coordinate."""
+        support = _elementwise(self.support)
+        limits = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
+        low, high = (self.to_rows(torch.as_tensor(limit).expand(1, *self._like.shape)) for limit in limits)
+        return low, high
+
+    def encode(self, latents: Tensor) -> Tensor:
+        """Move latents that rounding put on or past a bound inside it, by about one step of bfloat16.
+
+        On the bound they would be far out in the other charts, where an encoder gains on the prior for nothing.
+        """
+        low, high = self.bounds
+        margin = 1e-3 * (high - low).nan_to_num(posinf=1e-3)
+        return torch.where(latents <= low, low + margin, torch.where(latents >= high, high - margin, latents))
+
+    def decode(self, values: Tensor) -> Tensor:
+        return self.encode(values)
+
+    def log_density(self, values: Tensor) -> Tensor:
+        return self.running(self.distribution.log_prob(self.to_events(values)), self.dims)
+
+    def running(self, log_terms: Tensor, dims: int) -> Tensor:
+        terms = self.to_rows(log_terms)
+        return terms.cumsum(1) if self.is_factorized else total_only(terms.sum(1), dims)
+
+    def _has_quantiles(self) -> bool:
+        try:
+            self.distribution.icdf(self.distribution.cdf(self._like))
+        except NotImplementedError:
+            return False
+        return True
+
+
+class _NormalChart:
+    """v = Φ⁻¹(F(z)) is standard normal, so one head serves every prior with a CDF F."""
+
+    def __init__(self, prior: Prior) -> None:
+        self.prior = prior
+
+    def encode(self, latents: Tensor) -> Tensor:
+        levels = self.prior.distribution.cdf(self.prior.to_events(self.prior.encode(latents)).double())
+        return self.prior.to_rows(torch.special.ndtri(levels.clamp(_TAIL, 1 - _TAIL)))
+
+    def decode(self, values: Tensor) -> Tensor:
+        levels = torch.special.ndtr(self.prior.to_events(values).double()).clamp(_TAIL, 1 - _TAIL)
+        return self.prior.to_rows(self.prior.distribution.icdf(levels))
+
+    def log_density(self, values: Tensor) -> Tensor:
+        return standard_normal_log_density(values).cumsum(1)
+
+
+class _UnconstrainedChart:
+    """Maps a bounded support onto all of space, so that an encoder wastes no mass outside it."""
+
+    def __init__(self, prior: Prior) -> None:
+        self.prior, self.transform = prior, biject_to(prior.support)
+        self.shape = self.transform.inverse_shape(prior.distribution.batch_shape + prior.distribution.event_shape)
+
+    def encode(self, latents: Tensor) -> Tensor:
+        return self.prior.to_rows(self.transform.inv(self.prior.to_events(self.prior.encode(latents))))
+
+    def decode(self, values: Tensor) -> Tensor:
+        return self.prior.encode(self.prior.to_rows(self.transform(self._events(values))))
+
+    def log_density(self, values: Tensor) -> Tensor:
+        events, latents = self._events(values), self.prior.to_events(self.decode(values))
+        volume = self.prior.running(self.transform.log_abs_det_jacobian(events, latents), values.shape[1])
+        return self.prior.running(self.prior.distribution.log_prob(latents), values.shape[1]) + volume
+
+    def _events(self, values: Tensor) -> Tensor:
+        return values.to(self.prior.to_events(values.new_zeros(1, self.prior.dims))).reshape(-1, *self.shape)
+
+
+def _fitted_to(prior: Distribution, shape: tuple[int, ...]) -> Distribution:
+    distribution = prior
+    while isinstance(distribution, Independent):
+        distribution = distribution.base_dist
+    event = distribution.event_shape
+    own = distribution.batch_shape + event
+    if math.prod(own) == math.prod(shape):
+        return distribution
+    batch = shape[: len(shape) - len(event)]
+    sizes = zip(reversed(own), reversed(shape), strict=False)
+    if len(own) > len(shape) or shape[len(batch) :] != event or any(size not in (1, wanted) for size, wanted in sizes):
+        raise ValueError(f"`prior` has shape {tuple(own)}, which does not fit latents of shape {shape}.")
+    expanded: Distribution = distribution.expand(batch)
+    return expanded
+
+
+def _support(distribution: Distribution) -> Any:
+    try:
+        support: Any = distribution.support
+    except NotImplementedError:
+        return constraints.real
+    is_mixture = isinstance(support, constraints.MixtureSameFamilyConstraint)
+    # Each component of a mixture has bounds of its own, so only the mixture's `log_prob` knows its support.
+    if is_mixture and not support.is_discrete:
+        inner = _elementwise(support)
+        has_own_bounds = any(isinstance(getattr(inner, end, 0), Tensor) for end in ("lower_bound", "upper_bound"))
+        return constraints.real if has_own_bounds else support.base_constraint
+    return constraints.real if support is None else support
+
+
+def _elementwise(support: Any) -> Any:
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    return support

@@ -1,0 +1,88 @@
+"""Deals the pairs of all ranks to training, validation and scoring. Only their keys travel for this."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier._runtime.exceptions import UnscorableError
+from torchmetrics_frontier.data.hashing import is_new, priorities, scramble
+from torchmetrics_frontier.data.rows import Integers
+from torchmetrics_frontier.data.sample_sets import SampleSets
+
+MIN_PAIRS = 50
+#: The share of the latents that the fit gets, and the share of those that it trains on. The rest validate.
+_FIT_SHARE, TRAIN_SHARE = 0.8, 7 / 8
+_MAX_FIT_PAIRS = 40_000
+_MAX_FIT_VALUES = 2**28
+
+
+class Split:
+    """The distinct pairs in an order set by their contents, the same on every rank.
+
+    Pairs with equal latents are neighbours in that order, and a cut never separates them. So a scored latent is
+    never seen in the fit.
+    """
+
+    def __init__(self, sets: SampleSets, seed: int, world: World) -> None:
+        # Repeated pairs are dropped one by one below, so a rank that repeats another still gives what is its own.
+        samples, latents = sets["samples"].fed, sets["latents"].fed
+        self.sets, self.samples, self.latents = sets, samples.rows, latents.rows
+        by_rank = world.gather(lambda: (latents.keys, samples.keys))
+        sizes = np.array([len(keys) for keys, _ in by_rank])
+        latent_keys, sample_keys = map(np.concatenate, zip(*by_rank, strict=True))
+        latent_keys = priorities(latent_keys, seed)
+        order = np.lexsort((sample_keys, latent_keys))
+        pair_keys = (scramble(latent_keys) ^ sample_keys)[order]
+        order = order[is_new(pair_keys)]
+        ranks = np.repeat(np.arange(len(sizes)), sizes)
+        self.num_fed = int(sizes.sum())
+        self.ranks, self.positions = ranks[order], order - (sizes.cumsum() - sizes)[ranks[order]]
+        #: For each pair, the index of its latent among the distinct ones.
+        self.groups: Integers = is_new(latent_keys[order]).cumsum() - 1
+        self.num_latents = int(self.groups[-1]) + 1 if len(order) else 0
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def require_scorable(self) -> None:
+        if non_finite := sum(rows.non_finite for rows in self.sets.values()):
+            raise UnscorableError(f"{non_finite} of the samples and latents in {self.num_fed} pairs are not finite")
+        if self.num_latents < MIN_PAIRS:
+            got = f"{self.num_latents} in {self.num_fed} pairs"
+            raise UnscorableError(f"GILBO needs {MIN_PAIRS} distinct latents, got {got}")
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.sets["samples"].first.shape
+
+    @property
+    def latent_shape(self) -> tuple[int, ...]:
+        return self.sets["latents"].first.shape
+
+    @property
+    def max_fit_pairs(self) -> int:
+        """How many pairs may travel to the fitting rank."""
+        width = math.prod(self.sample_shape) + math.prod(self.latent_shape)
+        return min(_MAX_FIT_PAIRS, max(1000, _MAX_FIT_VALUES // width))
+
+    def cuts(self) -> tuple[int, int]:
+        """Where training ends and where validation ends: at 70% and 80% of the latents, or at the limit."""
+        limit = self.groups[self.max_fit_pairs] if len(self) > self.max_fit_pairs else self.num_latents
+        num_fit = max(8, min(int(limit), round(_FIT_SHARE * self.num_latents)))
+        train_end, validation_end = np.searchsorted(self.groups, [round(num_fit * TRAIN_SHARE), num_fit])
+        return int(train_end), int(validation_end)
+
+    def local(self, start: int, stop: int, world: World) -> tuple[Integers, Integers]:
+        """Which of the pairs from `start` to `stop` this rank holds, and their ascending positions here."""
+        indices = start + np.flatnonzero(self.ranks[start:stop] == world.rank)
+        indices = indices[np.argsort(self.positions[indices])]
+        return indices, self.positions[indices]
+
+
+def in_order(parts: list[tuple[Integers, Tensor | None]]) -> Tensor:
+    """The rows that the ranks sent, by ascending index."""
+    rows = torch.cat([rows for _, rows in parts if rows is not None])
+    return rows[np.argsort(np.concatenate([indices for indices, _ in parts]))]

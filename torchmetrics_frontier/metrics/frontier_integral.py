@@ -1,0 +1,67 @@
+"""The frontier integral, as a metric."""
+
+from typing import Any
+
+from torch import Tensor
+
+from torchmetrics_frontier.comparison.path import IntegralMeasure
+from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOption
+from torchmetrics_frontier.comparison.report import FrontierIntegralReport
+from torchmetrics_frontier.data.inputs import Feature
+from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore
+from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
+from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
+
+
+class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
+    """How far the model's distribution Q is from the real one P: 0 if they are equal, 1 if they are disjoint.
+
+    FI = 2∫₀¹ λ·KL(P‖R) + (1 − λ)·KL(Q‖R) dλ with R = λP + (1 − λ)Q (Liu et al. 2021), estimated from the counts of
+    both samples in shared cells. `update(samples, real)` takes a batch of shape (n, ...), or (n,) integer labels.
+    `compute()` returns a scalar, which is NaN if a row is not finite or a side has fewer than 10.
+
+    Args:
+        feature: A callable or module that maps a batch to rows. With `None` the samples are the features.
+        num_clusters: The number of cells. "auto" is round(min(10·n^(1/3), n/5)) for the smaller side's n.
+        estimator: "jackknife", "plug-in", "krichevsky-trofimov", "laplace", "braess-sauer", "good-turing", or a
+            number b for add-b.
+        quantizer: "auto" or "kmeans", "categories", "classifier", "knn", "lattice", an object with `fit` and
+            `predict`, or a report's `quantizer`.
+        num_runs: Independent quantizations to average. "auto" is 8 for small samples, and falls to 2.
+        reset_real_features: `False` keeps the real rows over `reset()`, until new ones are fed.
+        seed: The only source of randomness.
+        max_bytes: The most that the stored rows may take on one rank.
+        kwargs: The keyword arguments of `torchmetrics.Metric`.
+
+    Raises:
+        ValueError: If an option is out of range, the sides differ in width, or one was never fed.
+        TypeError: If an option or a batch has the wrong type.
+
+    Example:
+        >>> import torch
+        >>> metric = FrontierIntegral()
+        >>> metric.update(torch.arange(1000) % 4, real=True)
+        >>> metric.update(torch.arange(1000) % 2, real=False)
+        >>> metric.compute()
+        tensor(0.3064, dtype=torch.float64)
+    """
+
+    higher_is_better: bool | None = False
+    plot_lower_bound: float | None = 0.0
+    plot_upper_bound: float | None = 1.0
+
+    def __init__(
+        self,
+        feature: Feature | None = None,
+        *,
+        estimator: IntegralEstimatorOption = "jackknife",
+        num_clusters: Count = "auto",
+        quantizer: QuantizerOption = "auto",
+        num_runs: Count = "auto",
+        reset_real_features: bool = True,
+        seed: int = 0,
+        max_bytes: int = DEFAULT_MAX_BYTES,
+        **kwargs: Any,
+    ) -> None:
+        measure = IntegralMeasure(Preset(num_clusters, quantizer, num_runs, seed), IntegralScore(estimator))
+        super().__init__(measure, feature, reset_real_features, max_bytes, **kwargs)

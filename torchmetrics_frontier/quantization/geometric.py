@@ -1,0 +1,37 @@
+"""What the quantizers that measure distances share."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier.data.rows import LABELS
+from torchmetrics_frontier.quantization.categories import Categories, require_rows_for
+from torchmetrics_frontier.quantization.protocol import Cells, Plan, Projection, Quantizer
+from torchmetrics_frontier.quantization.sampling import Sample
+
+
+class GeometricQuantizer(Quantizer):
+    """Draws cells on the preset's projection. Labels, and data with few distinct rows, are counted exactly."""
+
+    def sample_size(self, num_cells: int, layout: str) -> int:
+        return Categories().sample_size(num_cells, layout) if layout == LABELS else self.rows_needed(num_cells)
+
+    def suited_to(self, sample: Sample, plan: Plan, layout: str) -> Quantizer:
+        if layout == LABELS or (sample.is_complete and len(sample.keys) <= plan.num_cells):
+            return Categories().suited_to(sample, plan, layout)
+        require_rows_for(plan.num_cells, sample)
+        return self
+
+    def fit_projection(self, sample: Sample, plan: Plan) -> Projection:
+        return plan.fit_projection(sample, plan)
+
+    def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype) -> Cells:
+        return sample.on_one_rank(lambda points: self.draw(points, sample, plan, dtype))
+
+    @abstractmethod
+    def rows_needed(self, num_cells: int) -> int: ...
+
+    @abstractmethod
+    def draw(self, points: Tensor, sample: Sample, plan: Plan, dtype: torch.dtype) -> Cells:
+        """The cells for the sample's `points`. It runs on one rank."""
