@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # Where these are set, they hold NumPy's peers to a slower kernel.
 BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
 
-.PHONY: demo test test-models test-oldest lint bench bench-scaling bench-gilbo studies
+.PHONY: demo test test-models test-oldest lint bench bench-scaling bench-gilbo bench-sensitivity studies
 
 demo: $(VENV)/with-plot
 	$(BIN)/python examples/digits_vae.py $(ARGS)
@@ -32,6 +32,10 @@ bench-scaling: $(VENV)/with-plot
 
 bench-gilbo: $(VENV)/with-plot
 	$(BENCH).gilbo $(ARGS)
+
+bench-sensitivity: $(VENV)/with-test
+	$(BENCH).sensitivity $(ARGS)
+	$(BENCH).ladders
 
 studies: $(VENV)/with-plot
 	$(BIN)/python -m benchmarks.accuracy

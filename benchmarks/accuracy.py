@@ -82,22 +82,39 @@ def oracle_error(p: np.ndarray, q: np.ndarray, k: int) -> float:
     return exact(p, q) - exact(np.bincount(cells, p), np.bincount(cells, q))
 
 
+def label_error(real: str, fake: str, trials: int) -> float:
+    """Of the default metric on the labels themselves, in the setting of `discrete_errors`."""
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(trials):
+        p, q = distribution(real, 1000, rng), distribution(fake, 1000, rng)
+        labels = (np.repeat(np.arange(1000), counts) for counts in rng.multinomial(10_000, [p, q]))
+        errors.append(abs(float(F.frontier_integral(*labels)) - exact(p, q)))
+    return float(np.mean(errors))
+
+
 def main() -> None:
-    table("P, Q", *ESTIMATORS, "largest gap to the published errors", "jackknife / best published")
+    table("P, Q", *ESTIMATORS, "from labels", "largest gap to the published errors", "jackknife / best published")
     for pair, published in PUBLISHED.items():
         errors = discrete_errors(*pair, trials=100)
         gap, ratio = np.abs(errors[:5] - published).max(), errors[5] / min(published)
-        row(", ".join(pair), *(f"{error:.4f}" for error in [*errors, gap]), f"{ratio:.2f}")
+        row(
+            ", ".join(pair),
+            *(f"{error:.4f}" for error in [*errors, label_error(*pair, trials=100), gap]),
+            f"{ratio:.2f}",
+        )
 
-    table("Q", "true FI", "plug-in", "krichevsky-trofimov", "jackknife")
+    table("Q", "true FI", "plug-in", "krichevsky-trofimov", "jackknife", "default")
     for shift, variance in GAUSSIANS:
-        errors = [continuous_error(shift, variance, 100, estimator=ESTIMATORS[i]) for i in (0, 1, 5)]
+        errors = [
+            continuous_error(shift, variance, 100, estimator=ESTIMATORS[i], quantizer="kmeans") for i in (0, 1, 5)
+        ]
+        errors.append(continuous_error(shift, variance, 100))
         row(f"N({shift}, {variance})", *(f"{x:.4f}" for x in (gaussian_truth(shift, variance), *errors)))
 
-    print(f"\nShare of p-values at most 0.05 where P = Q, in 500 trials: {false_alarm_rate(500, 1000):.3f}")
+    print(f"\nShare of p-values at most 0.05 where P = Q, in 500 trials: {false_alarm_rate(500, 200):.3f}")
     table("shift", "width", "n", "mean stderr / spread of the value")
-    for case in ((0.3, 2, 1000), (1, 2, 1000), (0.5, 16, 1000), (1, 64, 1000), (0.5, 16, 10_000)):
-        row(*case, f"{stderr_over_spread(*case, trials=100):.2f}")
+    for case in ((0.3, 2, 1000), (1, 2, 1000), (0.5, 16, 1000), (1, 64, 1000), (0.5, 16, 5000)):
+        row(*case, f"{stderr_over_spread(*case, trials=50):.2f}")
 
     if cases.GPT2_FEATURES:
         print_gpt2_table()
@@ -111,7 +128,7 @@ def print_gpt2_table() -> None:
         ("MAUVE, one run", F.mauve, {"num_runs": 1}),
         ("MAUVE*", F.mauve, {"estimator": "krichevsky-trofimov"}),
         ("FI", F.frontier_integral, {}),
-        ("FI, one run", F.frontier_integral, {"num_runs": 1}),
+        ("FI on k-means cells", F.frontier_integral, {"quantizer": "kmeans"}),
     ]:
         values = [float(function(*features, seed=seed, **options)) for seed in range(20)]
         row(name, f"{np.mean(values):.4f}", f"{np.std(values, ddof=1):.4f}")

@@ -1,4 +1,4 @@
-"""The frontier integral of DINOv2 features of Fashion-MNIST, as the generated side gets worse."""
+"""The k-means frontier integral of DINOv2 features of Fashion-MNIST, as the generated side gets worse."""
 
 import torch
 from torch.nn.functional import avg_pool2d
@@ -9,7 +9,7 @@ from torchmetrics_frontier import FrontierIntegral
 from torchmetrics_frontier.extractors import ImageFeatures
 
 
-def corruption_scores(n: int, levels: list[int]) -> dict[str, list[float]]:
+def corruption_scores(n: int, levels: list[int], **options) -> dict[str, list[float]]:
     pixels, classes = map(torch.tensor, cases.fashion_mnist())
     images = pixels.view(-1, 1, 28, 28)
     pool, pool_classes = images[30_000:], classes[30_000:]
@@ -19,7 +19,7 @@ def corruption_scores(n: int, levels: list[int]) -> dict[str, list[float]]:
         "noise": lambda level: (clean + 0.015 * level * noise).clamp(0, 1),
         "dropped classes": lambda level: pool[pool_classes < 10 - 2 * level][:n],
     }
-    metric = FrontierIntegral(ImageFeatures(), reset_real_features=False)
+    metric = FrontierIntegral(ImageFeatures(), reset_real_features=False, **options)
     metric.update(images[:n], real=True)
 
     def score(fake: torch.Tensor) -> float:
@@ -33,5 +33,5 @@ def corruption_scores(n: int, levels: list[int]) -> dict[str, list[float]]:
 
 if __name__ == "__main__":
     table("corruption", "level 1", "level 2", "level 3")
-    for name, values in corruption_scores(200, [1, 2, 3]).items():
+    for name, values in corruption_scores(200, [1, 2, 3], quantizer="kmeans").items():
         row(name, *(f"{value:.3f}" for value in values))

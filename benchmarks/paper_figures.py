@@ -62,7 +62,10 @@ def real_data(folder: Path, trials: int) -> None:
     figure, axes = plt.subplots(2, 3, figsize=(13, 7.5), layout="constrained")
     inputs = ("Fashion-MNIST", cases.dropped_classes(25_000), 1024), ("GPT-2 features", cases.gpt2_features(), 128)
     for (left, middle, right), (name, sides, most) in zip(axes, inputs, strict=True):
-        reports = {k: accuracy.report(sides, num_clusters=k, num_runs=1) for k in (most >> i for i in range(5, -1, -1))}
+        reports = {
+            k: accuracy.report(sides, quantizer="kmeans", num_clusters=k, num_runs=1)
+            for k in (most >> i for i in range(5, -1, -1))
+        }
         truths = {k: [np.array(c) / sum(c) for c in (r.real_counts, r.fake_counts)] for k, r in reports.items()}
         finest = truths[most]
         sweep(left, SIZES, lambda n, _, truth=finest: (*truth, n), trials, f"n (k = {most})", name)
@@ -71,7 +74,8 @@ def real_data(folder: Path, trials: int) -> None:
         for root in (2, 3, 4, 5):
             values = [F.frontier_integral(*(s[:n] for s in sides), **plug_in_options(n, root)) for n in sizes]
             right.plot(sizes, values, marker=".", label=f"plug-in, r = {root}")
-        right.plot(sizes, [F.frontier_integral(*(s[:n] for s in sides)) for n in sizes], "ko-", label="default")
+        values = [F.frontier_integral(*(s[:n] for s in sides), quantizer="kmeans") for n in sizes]
+        right.plot(sizes, values, "ko-", label="default")
         right.set(xscale="log", xlabel="n", ylabel="Estimate of FI", title=f"{name}, k = 5·n^(1/r)")
         right.minorticks_off()
         right.set_xticks(sizes, sizes)
@@ -80,7 +84,7 @@ def real_data(folder: Path, trials: int) -> None:
 
 
 def plug_in_options(n: int, root: int) -> dict:
-    return {"num_clusters": round(5 * n ** (1 / root)), "estimator": "plug-in", "num_runs": 1}
+    return {"num_clusters": round(5 * n ** (1 / root)), "estimator": "plug-in", "num_runs": 1, "quantizer": "kmeans"}
 
 
 def quantization(folder: Path, trials: int) -> None:
@@ -89,7 +93,8 @@ def quantization(folder: Path, trials: int) -> None:
         for root in (2, 3, 4, 5):
             errors = [accuracy.continuous_error(shift, variance, trials, n, **plug_in_options(n, root)) for n in SIZES]
             ax.loglog(SIZES, errors, marker=".", label=f"plug-in, k = 5·n^(1/{root})")
-        ax.loglog(SIZES, [accuracy.continuous_error(shift, variance, trials, n) for n in SIZES], "ko-", label="default")
+        errors = [accuracy.continuous_error(shift, variance, trials, n, quantizer="kmeans") for n in SIZES]
+        ax.loglog(SIZES, errors, "ko-", label="default")
         ax.set(xlabel="n", title=f"N(0, 1) against N({shift}, {variance}) in two dimensions")
     p, q = np.random.default_rng(0).dirichlet(np.full(10_000, 0.5), 2)
     cells = 2 ** np.arange(2, 9)

@@ -22,8 +22,16 @@ def ours_fi(real, fake, _):
     return float(fed(FrontierIntegral().to(real.device), real, fake).compute())
 
 
+def ours_kmeans(real, fake, _):
+    return float(fed(FrontierIntegral(quantizer="kmeans").to(real.device), real, fake).compute())
+
+
+def ours_report(real, fake, _):
+    return fed(FrontierIntegral().to(real.device), real, fake).report().value
+
+
 def ours_functional(real, fake, _):
-    return float(frontier_integral(real, fake))
+    return float(frontier_integral(real, fake, quantizer="kmeans"))
 
 
 def ours_mauve(real, fake, _):
@@ -70,9 +78,11 @@ def one_copy(real, fake, _):
 
 
 CONTENDERS = {
-    "FrontierIntegral": ours_fi,
+    "FI": ours_fi,
+    "FI with its report": ours_report,
+    "k-means FI": ours_kmeans,
     "MAUVE": ours_mauve,
-    "frontier_integral": ours_functional,
+    "k-means FI as a function": ours_functional,
     "mauve-text": mauve_text,
     "SuperKMeans": super_kmeans,
     "faiss k-means": faiss_kmeans,
@@ -96,24 +106,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--slow", action="store_true", help="also run mauve-text and faiss on the large input")
     parser.add_argument("--device", default="cpu", help="where this package, FID and the copy run")
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="the contenders to run")
     options = parser.parse_args()
     print_machine()
     context = multiprocessing.get_context("spawn")
     for title, make in INPUTS.items():
         is_large, results = title.startswith("embeddings"), {}
-        table(title, "seconds", "host MB added", "value", "× FI's time", "× MAUVE's time")
+        references = [name for name in ("FID", "k-means FI", "MAUVE") if name in options.only]
+        table(title, "seconds", "host MB added", "value", *(f"× the time of {name}" for name in references))
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder) / "rows.npy"
             np.save(file, np.concatenate(make()))
-            for name in CONTENDERS:
+            for name in options.only:
                 is_slow = is_large and name in SLOW
                 if is_slow and not options.slow:
                     continue
-                repeats = 1 if is_slow else 7 if name in ("FrontierIntegral", "frontier_integral", "one copy") else 3
+                repeats = 1 if is_slow else 3 if is_large or name == "mauve-text" else 7
                 with ProcessPoolExecutor(1, context) as pool:
                     results[name] = pool.submit(run, name, file, options.device, repeats).result()
         for name, (seconds, megabytes, value) in results.items():
-            ratios = [f"{seconds / results[ours].seconds:.2f}" for ours in ("FrontierIntegral", "MAUVE")]
+            ratios = [f"{seconds / results[other].seconds:.2f}" for other in references]
             row(name, f"{seconds:.3f}", f"{megabytes:.0f}", "" if value is None else f"{value:.4f}", *ratios)
 
 

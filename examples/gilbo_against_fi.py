@@ -35,7 +35,9 @@ for build in (GAN, VAE):
         metric = GILBO(model.prior, max_steps=50 if options.mode == "quick" else 1000)
         metric.update(samples, latents)
         report = metric.report(num_classes=10, num_train=train_size)
-        points.append((report.value, float(frontier_integral(images("t10k")[:num_pairs], samples))))
+        # Models this small can all be told from the data outright. k-means cells spread them out better.
+        error = frontier_integral(images("t10k")[:num_pairs], samples, quantizer="kmeans")
+        points.append((report.value, float(error)))
         ax.annotate(str(width), points[-1], (5, 5), textcoords="offset points")
         print(f"{build.__name__} with {width} latents, FI {points[-1][1]:.3f}\n{report}")
     ax.scatter(*zip(*points, strict=True), label=f"{build.__name__}, by number of latents")

@@ -23,8 +23,9 @@ def test_error_on_gaussians(shift, variance):
     assert error <= (0.003 if (shift, variance) == (0, 1) else 0.025)
 
 
-def test_p_values_are_uniform_where_the_sides_are_equal():
-    assert 0.02 <= accuracy.false_alarm_rate(trials=500, n=60, num_runs=1) <= 0.08
+@pytest.mark.parametrize("quantizer", ["auto", "kmeans"])
+def test_p_values_are_uniform_where_the_sides_are_equal(quantizer):
+    assert 0.02 <= accuracy.false_alarm_rate(trials=500, n=60, num_runs=1, quantizer=quantizer) <= 0.08
 
 
 @pytest.mark.parametrize("width", [2, 16])
@@ -40,7 +41,7 @@ def test_low_precision_loses_nothing_on_gpt2_features(monkeypatch, gpt2_features
     values = []
     for dtype in (torch.bfloat16, torch.float32):
         monkeypatch.setattr(devices, "fastest_dtype", lambda _, dtype=dtype: dtype)
-        values.append(float(F.frontier_integral(*gpt2_features, num_runs=16)))
+        values.append(float(F.frontier_integral(*gpt2_features, quantizer="kmeans", num_runs=16)))
     assert values[0] == pytest.approx(values[1], abs=0.005)
 
 

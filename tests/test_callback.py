@@ -88,6 +88,7 @@ def test_several_loaders_and_metrics_with_conditions_in_dict_batches(pl):
     trainer.test(plain_model(pl), [batches(0), batches(5)], verbose=False)
     logged = trainer.callback_metrics
     assert logged["test/fi/dataloader_0"] < 0.05 < 0.95 < logged["test/fi/dataloader_1"]
+    assert logged["test/fi_coarse/dataloader_0"] == pytest.approx(callback.reports["test/fi/dataloader_0"].coarse)
     assert logged["test/mauve/dataloader_0"] > logged["test/mauve/dataloader_1"]
     assert logged["test/gilbo/dataloader_0"] > 20
     assert callback.reports["test/frontier/dataloader_1"].num_fake == 300

@@ -35,9 +35,9 @@ def test_update_never_waits(kind):
     assert all(batch.is_cuda for (batch,) in metric.metric_state.values())
 
 
-def test_waits_in_compute_do_not_grow_with_rows_or_runs():
+def test_the_waits_of_k_means_do_not_grow_with_rows_or_runs():
     def waits(n, num_runs):
-        metric = on_gpu(FI, cases.embeddings(n, 256), num_runs=num_runs)
+        metric = on_gpu(FI, cases.embeddings(n, 256), quantizer="kmeans", num_runs=num_runs)
         torch.cuda.set_sync_debug_mode("warn")
         try:
             with warnings.catch_warnings(record=True) as caught:

@@ -172,13 +172,14 @@ def test_a_nan_curve_keeps_its_grid():
     assert curve.lambdas.isfinite().all()
 
 
-def test_fakes_made_from_the_real_rows_warn_and_the_remedy_works(two_sample):
+@pytest.mark.parametrize("quantizer", ["kmeans", "lattice"])
+def test_fakes_made_from_the_real_rows_warn_with_cells_that_do_not_learn(two_sample, quantizer):
     real = normal(2000, 8)
     fake = real + 0.05 * normal(2000, 8, seed=1)
-    _, notes = noted(two_sample.fed(real, fake).compute)
+    _, notes = noted(two_sample.fed(real, fake, quantizer=quantizer).compute)
     assert len(notes) == 1
     assert "x[::2]" in notes[0]
-    assert noted(two_sample.fed(real[::2], fake[1::2]).compute)[1] == []
+    assert noted(two_sample.fed(real[::2], fake[1::2], quantizer=quantizer).compute)[1] == []
 
 
 @pytest.mark.parametrize(

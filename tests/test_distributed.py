@@ -76,6 +76,31 @@ def test_a_partial_sample_with_rows_repeated_across_ranks(ranks, width):
     assert {rank + size * position < 3000 for rank, position in reports[0].excess_cells[0].examples} == {True}
 
 
+@pytest.mark.parametrize("case", ["more rows than the fit takes", "paired", "labels"])
+def test_the_learned_report_and_scores_are_those_of_one_process(groups, case):
+    real, fake = normal(2, 12_000 if case.startswith("more") else 1000, 20)
+    fake = 0.9 * (0.96 * real + 0.28 * fake if case == "paired" else fake)
+    if case == "labels":
+        real, fake = (300 * real[:, 0]).long(), (100 * fake[:, 0]).long()
+
+    def outcome(real, fake):
+        metric = FI.fed(real, fake)
+        return metric.report(), [scores.tolist() for scores in metric.scores()]
+
+    alone, scores = outcome(real, fake)
+    for rank, (report, local) in enumerate(groups[2].run(lambda rank: outcome(real[rank::2], fake[rank::2]))):
+        assert alone.coarse < report.value == alone.value
+        assert (report.p_value, report.stderr) == (alone.p_value, pytest.approx(alone.stderr))
+        assert local == [side[rank::2] for side in scores]
+        worst = [fake[holder + 2 * position].tolist() for holder, position in report.least_realistic]
+        assert worst == [fake[position].tolist() for _, position in alone.least_realistic]
+
+
+def test_a_rank_that_repeats_another_still_gets_its_scores(groups):
+    scores = groups[2].run(lambda _: noted(FI.fed(*FI.data()).scores)[0][1].tolist())
+    assert scores == [FI.fed(*FI.data()).scores()[1].tolist()] * 2
+
+
 @pytest.mark.parametrize("quantizer", ["classifier", "knn", "lattice", "categories", KMeans(8)], ids=str)
 def test_every_quantizer_gives_the_one_process_value(groups, quantizer):
     data = [(3 * rows[:, :2]).round() for rows in FI.data()]

@@ -29,7 +29,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_digits_vae_on_two_processes(tmp_path):
-    command = [sys.executable, EXAMPLES / "digits_vae.py", "--devices", "2", "--epochs", "30"]
+    command = [sys.executable, EXAMPLES / "digits_vae.py", "--devices", "2"]
     values = values_of_fi(subprocess.check_output(command, cwd=tmp_path, text=True))
     assert values[-1] < values[0] / 2
     assert {file.suffix for file in tmp_path.rglob("*")} >= {".png", ".ckpt", ".csv"}
@@ -46,7 +46,7 @@ def test_plain_torchrun():
 
 def test_image_callback(run, tmp_path, fashion_mnist):
     assert "missing cell" in run("image_callback.py", "--quick")
-    assert len(list(tmp_path.rglob("*.png"))) == 2 * 3 + 1
+    assert len(list(tmp_path.rglob("*.png"))) == 2 * 3 + 2
 
 
 def test_gilbo_against_fi(run, tmp_path, fashion_mnist):

@@ -51,6 +51,22 @@ def test_cells_show_their_examples():
     assert (axes[0, 0].texts[0].get_text(), axes[-1, 0].texts[0].get_text()) == ("real $text", "fake")
 
 
+def test_the_extreme_rows_are_shown_worst_first():
+    real, fake = normal(2, 300, 4, 4)
+    report = FI.fed(real, fake + 0.3).report()
+    _, axes = plotting.plot_extremes(report, real, fake)
+    for row, samples, examples in zip(axes, (fake, real), (report.least_realistic, report.least_covered), strict=True):
+        assert [ax.images[0].get_array().argmax() for ax in row] == [samples[i].argmax() for _, i in examples]
+
+
+def test_the_k_means_curve_can_be_drawn():
+    real, fake = normal(2, 500, 40)
+    metric = FI.fed(real, 0.8 * fake)
+    learned, coarse = (metric.plot_curve(coarse=coarse)[1].lines[0].get_xdata() for coarse in (False, True))
+    assert coarse == pytest.approx(metric.report().coarse_curve.diversity_error.numpy())
+    assert learned.max() > 2 * coarse.max()
+
+
 def test_gilbo_diagnostics():
     metric = PAIRED.fed(*PAIRED.data())
     report, calibration = metric.report(), metric.calibration()

@@ -14,12 +14,12 @@ QUANTIZERS = ["kmeans", "classifier", "knn", "lattice", KMeans(60), GaussianMixt
 
 
 @pytest.mark.parametrize("quantizer", QUANTIZERS, ids=str)
-def test_each_finds_the_true_value_and_a_p_value_only_where_valid(quantizer):
+def test_each_finds_the_true_value_and_a_p_value(quantizer):
     real, fake = normal(2, 2000, 2)
     state = torch.get_rng_state(), np.random.get_state()[1].copy()
     report = FI.fed(real, fake + 1, quantizer=quantizer).report()
     assert report.value == pytest.approx(0.2766, abs=0.035)
-    assert report.p_value is None if quantizer in ("classifier", "knn") else report.p_value < 0.002
+    assert report.p_value < 0.002
     assert FI.expected(real.flip(0), fake + 1, quantizer=quantizer) == report.value
     assert state[0].equal(torch.get_rng_state())
     assert (state[1] == np.random.get_state()[1]).all()
@@ -36,7 +36,8 @@ def test_a_perfect_model_scores_zero_in_high_dimensions(quantizer):
 def test_the_classifier_sees_what_k_means_hides():
     real, fake = normal(2, 3000, 60)
     fake[:, 0] += 2**0.5
-    assert FI.expected(real, fake) + 0.05 < FI.expected(real, fake, quantizer="classifier") < 0.2766 + 0.03
+    coarse, learned = (FI.expected(real, fake, quantizer=name) for name in ("kmeans", "classifier"))
+    assert coarse + 0.05 < learned < 0.2766 + 0.03
 
 
 @pytest.mark.parametrize("quantizer", ["auto", "lattice", KMeans(10)], ids=str)
@@ -49,6 +50,36 @@ def test_fitted_cells_can_be_reused(quantizer):
     assert other.p_value is None
     with pytest.raises(ValueError, match=r"width 6.*width 3"):
         FI.expected(real[:, :3], fake[:, :3], quantizer=first.quantizer)
+
+
+@pytest.mark.parametrize("quantizer", ["auto", "kmeans", KMeans(30)], ids=str)
+def test_reused_cells_find_nothing_in_a_perfect_model(quantizer):
+    real, fake, other = normal(3, 1000, 512)
+    assert FI.expected(real, other, quantizer=FI.fed(real, fake, quantizer=quantizer).report().quantizer) < 0.005
+
+
+def test_reused_cells_see_a_fault_that_the_first_model_did_not_have():
+    real, fake, other = normal(3, 1000, 64)
+    cells = FI.fed(real, fake + 0.1).report().quantizer
+    assert FI.expected(real, 0.7 * other, quantizer=cells) > 0.7
+
+
+def test_reused_cells_tell_apart_labels_that_they_never_saw():
+    labels = torch.arange(500) % 10
+    cells = FI.fed(labels, labels).report().quantizer
+    assert FI.expected(labels + 10, labels + 20, quantizer=cells) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("quantizer", ["classifier", "knn"])
+def test_the_learning_quantizers_see_a_column_of_tiny_variance(quantizer):
+    real, fake = normal(2, 1000, 200) * torch.logspace(0, -4, 200)
+    fake[:, -1] += 1e-3
+    fake[:, -20:] += 3e-4
+    assert FI.expected(real, fake, quantizer=quantizer) > 0.5 > 0.01 > FI.expected(real, fake, quantizer="kmeans")
+
+
+def test_rows_alone_in_their_cells_are_no_difference():
+    assert FI.expected(*normal(2, 2000, 2048), quantizer="kmeans") < 0.003
 
 
 def test_default_cells_and_runs():

@@ -17,7 +17,7 @@ with needs_extra("plot"):
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-__all__ = ["plot_calibration", "plot_cells", "plot_consistency", "plot_curves", "plot_training_curve"]
+__all__ = ["plot_calibration", "plot_cells", "plot_consistency", "plot_curves", "plot_extremes", "plot_training_curve"]
 Plot = tuple[Any, Axes]
 
 #: For each kind of curve, the field and label of the horizontal axis and of the vertical one.
@@ -61,15 +61,20 @@ def plot_results(results: Any, name: str, higher_is_better: bool | None, ax: Axe
     return ax.figure, ax
 
 
-def plot_curves(curves: Any, ax: Axes | None = None) -> Plot:
-    """Frontiers, MAUVE curves or PRD curves on one axis: one, a sequence or a dict of curves or their reports."""
+def plot_curves(curves: Any, ax: Axes | None = None, *, coarse: bool = False) -> Plot:
+    """Frontiers, MAUVE curves or PRD curves on one axis: one, a sequence or a dict of curves or their reports.
+
+    With `coarse`, it draws the reports' curves on the k-means cells, dashed.
+    """
     ax, labelled = _axes(ax), _labelled(curves)
     for label, item in labelled.items():
-        curve = getattr(item, "curve", item)
+        curve = getattr(item, "coarse_curve", None) if coarse else getattr(item, "curve", item)
         if type(curve) not in _CURVE_AXES:
-            raise TypeError(f"Expected curves or their reports, got {type(curve).__name__}.")
+            raise TypeError(
+                f"Expected {'reports' if coarse else 'curves or their reports'}, got {type(item).__name__}."
+            )
         (x, x_label), (y, y_label) = _CURVE_AXES[type(curve)]
-        ax.plot(getattr(curve, x).cpu(), getattr(curve, y).cpu(), label=label)
+        ax.plot(getattr(curve, x).cpu(), getattr(curve, y).cpu(), "--" if coarse else "-", label=label)
         ax.set(xlabel=x_label, ylabel=y_label)
     ax.update_datalim([(0, 0)])
     if None not in labelled:
@@ -94,6 +99,19 @@ def plot_cells(report: reports.TwoSampleReport, real: Any, fake: Any, *, rank: i
     if not any(samples for _, samples in rows):
         raise ValueError(f"The report has no missing or excess cell with examples from rank {rank}.")
     figure = plt.figure(figsize=(10, 1.1 * len(rows)), layout="constrained")
+    return figure, _gallery(figure, rows)
+
+
+def plot_extremes(report: reports.TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
+    """The least realistic generated samples above the least covered real ones, worst first.
+
+    The arguments are those of `plot_cells`.
+    """
+    kinds = ("least realistic\nfake", report.least_realistic, fake), ("least covered\nreal", report.least_covered, real)
+    rows = [(label, [samples[i] for r, i in examples if r == rank]) for label, examples, samples in kinds]
+    if not any(samples for _, samples in rows):
+        raise ValueError(f"The report has no extreme rows from rank {rank}.")
+    figure = plt.figure(figsize=(10, 2.4), layout="constrained")
     return figure, _gallery(figure, rows)
 
 

@@ -1,7 +1,8 @@
-"""Principal axes and nearest neighbours, shared by the quantizers and GILBO's encoder."""
+"""Sums by group, principal axes and nearest neighbours, shared by the quantizers and GILBO's encoder."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from torchmetrics_frontier._runtime.devices import block_size
 
@@ -12,6 +13,19 @@ FARTHEST = 1e15
 def quantile(values: Tensor, level: float) -> Tensor:
     """An order statistic along the first dimension. Unlike `median`, sorting is deterministic on CUDA."""
     return values.sort(0).values[round(level * (len(values) - 1))]
+
+
+def group_sums(rows: Tensor, groups: Tensor, num_groups: int, weights: Tensor) -> Tensor:
+    """The weighted sum of the rows of each group. Unlike `index_add_`, a bag adds in a fixed order on every device."""
+    ordered, order = groups.sort(stable=True)
+    offsets = torch.searchsorted(ordered, torch.arange(num_groups, device=groups.device))
+    return embedding_bag(order, rows, offsets, mode="sum", per_sample_weights=weights[order])
+
+
+def group_means(rows: Tensor, groups: Tensor, num_groups: int) -> Tensor:
+    """Zero for an empty group."""
+    counts = groups.bincount(minlength=num_groups).clamp(min=1)
+    return group_sums(rows, groups, num_groups, rows.new_ones(len(rows))) / counts[:, None]
 
 
 def principal_axes(rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -25,7 +39,8 @@ def principal_axes(rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     gram = tall.new_zeros(tall.shape[1], tall.shape[1], dtype=torch.promote_types(dtype, torch.float32))
     for block in tall.split(4096):
         converted = block.to(dtype)
-        gram += converted.T @ converted
+        for start in range(0, len(gram), 256):  # `eigh` reads only the lower triangle
+            gram[start:, start : start + 256] += converted[:, start:].T @ converted[:, start : start + 256]
     squares, axes = torch.linalg.eigh(gram.double())
     squares, axes = squares.flip(0).clamp(min=0), axes.flip(1)
     if is_wide:
@@ -62,10 +77,10 @@ def as_targets(points: Tensor, dtype: torch.dtype) -> Tensor:
 def nearest(queries: Tensor, targets: Tensor) -> Tensor:
     """The index of each query's nearest target, without holding all distances at once."""
     size = max(256, block_size(targets.shape[1] // 2 + 1, queries.device))
-    return torch.cat([_argmin(block @ targets) for block in queries.split(size)])
+    return torch.cat([argmin(block @ targets) for block in queries.split(size)])
 
 
-def _argmin(distances: Tensor) -> Tensor:
+def argmin(distances: Tensor) -> Tensor:
     if distances.device.type != "cpu":
         return distances.argmin(1)
     # NumPy's argmin is several times as fast as torch's. It lacks bfloat16, but distances sort like their bits.

@@ -19,7 +19,11 @@ def log_figures(trainer: Any, key: str, history: Mapping[int, Any], higher_is_be
     if hasattr(latest, "curve"):
         steps = list(history)[:: -math.ceil(len(history) / _CURVES_SHOWN)][::-1]
         curves = {f"step {step}": history[step] for step in steps}
-        figures["curve"] = plotting.plot_curves(curves, plotting.offscreen_axes())[0]
+        figures["curve"], ax = plotting.plot_curves(curves, plotting.offscreen_axes())
+        if not all(report.curve[0].equal(report.coarse_curve[0]) for report in curves.values()):
+            ax.set_prop_cycle(None)  # the same colours again
+            plotting.plot_curves(curves, ax, coarse=True)
+            ax.legend(ax.lines[: len(curves)], list(curves), title="dashed: k-means cells")
     for logger in trainer.loggers:
         for kind, figure in figures.items():
             _send(logger, f"{key}_{kind}", figure, trainer)

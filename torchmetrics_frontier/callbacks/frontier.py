@@ -12,7 +12,7 @@ from torchmetrics import MetricCollection
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.isolation import seeded
-from torchmetrics_frontier.comparison.report import FrontierIntegralReport, TwoSampleReport
+from torchmetrics_frontier.comparison.report import TwoSampleReport
 from torchmetrics_frontier.data.inputs import Feature, count_samples
 from torchmetrics_frontier.information.report import GILBOReport
 from torchmetrics_frontier.metrics.divergence_frontier import DivergenceFrontier
@@ -32,6 +32,7 @@ else:
 AnyMetric = TwoSampleMetric[Any, Any] | GILBO
 Report = TwoSampleReport | GILBOReport
 _SHORT_NAMES: dict[type, str] = {FrontierIntegral: "fi", DivergenceFrontier: "frontier"}
+_LOGGED_PARTS = {"FrontierIntegral": ("stderr", "missing", "excess", "coarse"), "DivergenceFrontier": ("coarse",)}
 
 
 class _Evaluation:
@@ -200,8 +201,8 @@ def _copy_sharing_modules(metric: AnyMetric) -> AnyMetric:
 
 
 def _scalars(report: Report) -> dict[str, float]:
-    if isinstance(report, FrontierIntegralReport):
-        return {"": report.value, "_stderr": report.stderr, "_missing": report.missing, "_excess": report.excess}
-    if isinstance(report, GILBOReport):
-        return {"": report.value, "_stderr": report.stderr}
-    return {"": report.value} if isinstance(report.value, float) else {}
+    """By the suffix of their logged name."""
+    if not isinstance(report.value, float):
+        return {}
+    parts = _LOGGED_PARTS.get(report.name, ()) if isinstance(report, TwoSampleReport) else ("stderr",)
+    return {"": report.value} | {f"_{part}": getattr(report, part) for part in parts}

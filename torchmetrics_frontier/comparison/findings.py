@@ -1,32 +1,36 @@
 """Reads a report out of the counts, without another fit. Every rank must call what takes a `world`."""
 
 import math
+from collections import ChainMap
 
 import numpy as np
 import torch
 
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier.comparison.evaluation import SIDES, Evaluation, Score, Value
+from torchmetrics_frontier.comparison.evaluation import Curve, Evaluation, Score, Value, as_runs
 from torchmetrics_frontier.comparison.report import Cell, Example, TwoSampleReport
 from torchmetrics_frontier.estimation.estimators import Counts, missing_mass
-from torchmetrics_frontier.estimation.integral import integral_terms, jackknife
+from torchmetrics_frontier.estimation.integral import integral_terms
 from torchmetrics_frontier.estimation.permutation import p_value
 
 _NUM_CELLS = 5
 _NUM_EXAMPLES = 8
 
 
-def describe(evaluation: Evaluation, score: Score, seed: int, world: World) -> TwoSampleReport:
-    runs = evaluation.runs
+def describe(
+    evaluation: Evaluation, score: Score, value: Value, curve: Curve, seed: int, world: World
+) -> TwoSampleReport:
+    runs, coarse = as_runs(evaluation.shown), as_runs(evaluation.coarse)
     first = runs[0] if runs else Counts(np.empty(0), np.empty(0))
     unseen = [float(np.mean([missing_mass(run[side]) for run in runs])) if runs else math.nan for side in range(2)]
-    test = p_value(first, seed) if runs else math.nan
     missing_cells, excess_cells = _worst_cells(evaluation, world) if runs else ((), ())
+    least_covered, least_realistic = _extreme_rows(evaluation, world) if runs else ((), ())
     return TwoSampleReport(
         name=score.name,
-        value=score(runs),
-        p_value=test if evaluation.is_blind else None,
-        spread=_spread([score([run]) for run in runs]),
+        value=value,
+        coarse=score(coarse),
+        p_value=_test(evaluation, seed, world) if evaluation.is_blind else None,
+        spread=_spread([score([run]) for run in coarse]),
         num_real=evaluation.sets["real"].size,
         num_fake=evaluation.sets["fake"].size,
         num_distinct_fake=evaluation.sets["fake"].num_distinct,
@@ -36,31 +40,35 @@ def describe(evaluation: Evaluation, score: Score, seed: int, world: World) -> T
         unseen_fake_mass=unseen[1],
         missing_cells=missing_cells,
         excess_cells=excess_cells,
+        least_realistic=least_realistic,
+        least_covered=least_covered,
         real_counts=tuple(map(int, first.real)),
         fake_counts=tuple(map(int, first.fake)),
-        curve=score.curve(runs),
+        curve=curve,
+        coarse_curve=score.curve(coarse),
         quantizer=evaluation.quantizer,
     )
 
 
-def standard_error(evaluation: Evaluation, world: World) -> float:
-    """The jackknife's standard error of the mean over runs.
-
-    Each row's influence is averaged over the runs before it is squared. Averaging the runs' variances instead would
-    ignore the noise that averaging removes, and be twice too high in many dimensions.
-    """
+def _test(evaluation: Evaluation, seed: int, world: World) -> float:
     if not evaluation.runs:
         return math.nan
-    influences = [dict(zip(SIDES, jackknife(run).influences, strict=True)) for run in evaluation.runs]
+    return evaluation.refinement.p_value(p_value(as_runs(evaluation.shown)[0], seed), world)
 
-    def local_variance() -> float:
-        by_side = (
-            np.mean([run[side][cells] for run, cells in zip(influences, local, strict=True)], 0)
-            for side, local in evaluation.tally.local_cells.items()
-        )
-        return float(sum(np.square(rows).sum() for rows in by_side))
 
-    return math.sqrt(sum(world.gather(local_variance)))
+def _extreme_rows(evaluation: Evaluation, world: World) -> list[tuple[Example, ...]]:
+    """The distinct real rows of the highest scores, and the fake ones of the lowest. Their keys break ties."""
+    scores = evaluation.scores()
+
+    def local_extremes(side: str, sign: int) -> dict[tuple[float, int], Example]:
+        shard = evaluation.sets[side].counted
+        values = sign * scores[side][shard.positions]
+        chosen = np.argsort(values, kind="stable")[:_NUM_EXAMPLES]
+        return {(values[i], int(shard.distinct[i])): Example(world.rank, int(shard.positions[i])) for i in chosen}
+
+    by_rank = world.gather(lambda: (local_extremes("real", -1), local_extremes("fake", 1)))
+    sides = (ChainMap(*side) for side in zip(*by_rank, strict=True))
+    return [tuple(side[order] for order in sorted(side)[:_NUM_EXAMPLES]) for side in sides]
 
 
 def _spread(values: list[Value]) -> float:
@@ -72,7 +80,7 @@ def _spread(values: list[Value]) -> float:
 
 
 def _worst_cells(evaluation: Evaluation, world: World) -> list[tuple[Cell, ...]]:
-    real, fake = evaluation.runs[0]
+    real, fake = as_runs(evaluation.shown)[0]
     p, q = real / real.sum(), fake / fake.sum()
     terms = integral_terms(p, q)
     order = np.argsort(-terms, kind="stable")
@@ -81,7 +89,8 @@ def _worst_cells(evaluation: Evaluation, world: World) -> list[tuple[Cell, ...]]
     def local_examples() -> dict[int, list[Example]]:
         return {
             index: [Example(world.rank, int(i)) for i in np.flatnonzero(cells[0] == index)[:_NUM_EXAMPLES]]
-            for side, cells in evaluation.tally.local_cells.items()
+            for side, cells in evaluation.shown.local_cells.items()
+            if evaluation.sets[side].is_counted
             for index in worst[side]
         }
 

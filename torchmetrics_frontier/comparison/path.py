@@ -1,6 +1,6 @@
 """From the rows on all ranks to a report. Classes and functions both take this path, a function in a world of one.
 
-prepare → select a sample → fit → count → estimate → report
+prepare → select a sample → fit → count → refine → estimate → report
 """
 
 from collections.abc import Mapping
@@ -8,17 +8,19 @@ from dataclasses import dataclass
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.exceptions import UnscorableError
-from torchmetrics_frontier.comparison.evaluation import Evaluation, Score, Value
-from torchmetrics_frontier.comparison.findings import describe, standard_error
+from torchmetrics_frontier.comparison.evaluation import Curve, Evaluation, Score, Value, as_runs
+from torchmetrics_frontier.comparison.findings import describe
 from torchmetrics_frontier.comparison.presets import Preset
 from torchmetrics_frontier.comparison.report import FrontierIntegralReport, TwoSampleReport
+from torchmetrics_frontier.comparison.uncertainty import standard_error
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sample_sets import SampleSets, notes_on_repeats, prepare, require_alike
+from torchmetrics_frontier.estimation.cells import finds_more
 from torchmetrics_frontier.estimation.integral import IntegralScore
 from torchmetrics_frontier.estimation.permutation import too_alike
-from torchmetrics_frontier.quantization.counting import count
-from torchmetrics_frontier.quantization.protocol import FittedQuantizer
-from torchmetrics_frontier.quantization.sampling import select
+from torchmetrics_frontier.quantization.counting import Tally, assign, count
+from torchmetrics_frontier.quantization.protocol import FittedQuantizer, Plan, Quantizer
+from torchmetrics_frontier.quantization.sampling import Sample, select
 
 MIN_ROWS = 10
 _PAIRED = (
@@ -42,30 +44,41 @@ class Measure:
         sets = prepare(rows, world)
         try:
             _require_scorable(sets)
-            evaluation = _quantize(sets, self.preset, world)
+            return _quantize(sets, self.preset, world)
         except UnscorableError as error:
             return Evaluation([str(error), *notes_on_repeats(sets)], sets)
-        if sets["real"].checksum != sets["fake"].checksum and too_alike(evaluation.runs[0], self.preset.seed):
-            evaluation.notes.append(_PAIRED)
-        return evaluation
 
     def estimate(self, evaluation: Evaluation) -> Value:
         return self.score(evaluation.runs)
 
+    def curve(self, evaluation: Evaluation) -> Curve:
+        return self.score.curve(evaluation.runs)
+
     def report(self, evaluation: Evaluation, world: World) -> TwoSampleReport:
-        return describe(evaluation, self.score, self.preset.seed, world)
+        value, curve = self.estimate(evaluation), self.curve(evaluation)
+        return describe(evaluation, self.score, value, curve, self.preset.seed, world)
 
 
-@dataclass(frozen=True)
-class IntegralMeasure(Measure):
+class DivergenceMeasure(Measure):
+    """A divergence, which stays under the limit that keeps far models in order."""
+
+    def estimate(self, evaluation: Evaluation) -> Value:
+        return evaluation.limited(self.score)
+
+    def curve(self, evaluation: Evaluation) -> Curve:
+        return evaluation.limited(self.score.curve)
+
+
+class IntegralMeasure(DivergenceMeasure):
     """The frontier integral, whose report also has a standard error and two parts."""
 
     score: IntegralScore
 
     def report(self, evaluation: Evaluation, world: World) -> FrontierIntegralReport:
-        shared, stderr = vars(super().report(evaluation, world)), standard_error(evaluation, world)
-        missing, excess = self.score.split(evaluation.runs)
-        return FrontierIntegralReport(**shared, stderr=stderr, missing=missing, excess=excess)
+        shared, value = vars(super().report(evaluation, world)), evaluation.limited(self.score)
+        missing = value * self.score.missing_share(evaluation.runs)
+        stderr = standard_error(evaluation, self.score, world)
+        return FrontierIntegralReport(**shared, stderr=stderr, missing=missing, excess=value - missing)
 
 
 def _require_scorable(sets: SampleSets) -> None:
@@ -82,10 +95,23 @@ def _quantize(sets: SampleSets, preset: Preset, world: World) -> Evaluation:
     plan, layout = preset.plan(min(rows.size for rows in sets.values())), sets["real"].first.layout
     sample = select(sets, preset.method.sample_size(plan.num_cells, layout), plan.num_cells, plan.seed, world)
     quantizer = preset.method.suited_to(sample, plan, layout)
+    fitted, shown = _fit_and_count(quantizer, sample, plan, layout)
 
+    impartial = quantizer.impartial(sample, plan, layout)
+    coarse = shown if impartial is quantizer else _fit_and_count(impartial, sample, plan, layout)[1]
+    coarse = coarse.with_single_rows_joined() if plan.corrects_bias else coarse
+    refinement = impartial.refine(sample, plan, coarse)
+    best = refinement.tally if finds_more(as_runs(refinement.tally), as_runs(coarse)) else coarse
+
+    notes, are_equal = notes_on_repeats(sets), sets["real"].checksum == sets["fake"].checksum
+    if not (are_equal or impartial.takes_paired_sides) and too_alike(as_runs(coarse)[0], plan.seed):
+        notes.append(_PAIRED)
+    return Evaluation(notes, sets, fitted, preset.method.is_blind, shown, coarse, refinement, best)
+
+
+def _fit_and_count(quantizer: Quantizer, sample: Sample, plan: Plan, layout: str) -> tuple[FittedQuantizer, Tally]:
+    sets, world = sample.sets, sample.world
     projection = quantizer.fit_projection(sample, plan)
-    points = world.run(lambda: {name: rows.with_rows(projection(rows.counted.rows)) for name, rows in sets.items()})
+    points = world.run(lambda: {name: rows.with_rows(projection(rows.shard.rows)) for name, rows in sets.items()})
     cells = quantizer.fit(sample.of(points), plan, projection.dtype)
-
-    fitted = FittedQuantizer(layout, projection, cells)
-    return Evaluation(notes_on_repeats(sets), sets, count(cells, points, world), fitted, quantizer.is_blind)
+    return quantizer.for_reuse(layout, projection, cells, sample), count(assign(cells, points, world), sets, world)

@@ -9,9 +9,9 @@ from torchmetrics_frontier.quantization.categories import Categories
 from torchmetrics_frontier.quantization.clusterers import Clusterer, UserQuantizer
 from torchmetrics_frontier.quantization.kmeans import KMeans
 from torchmetrics_frontier.quantization.lattice import Lattice
+from torchmetrics_frontier.quantization.learned import quantizer as learned
 from torchmetrics_frontier.quantization.projection import robust_pca, unit_length_pca
 from torchmetrics_frontier.quantization.protocol import FittedQuantizer, Plan, Quantizer
-from torchmetrics_frontier.quantization.score_bins import Classifier, NeighbourVote, ScoreBins
 
 Count = int | Literal["auto"]
 QuantizerOption = Literal["auto", "kmeans", "categories", "classifier", "knn", "lattice"] | Clusterer | FittedQuantizer
@@ -19,8 +19,8 @@ QuantizerOption = Literal["auto", "kmeans", "categories", "classifier", "knn", "
 _QUANTIZERS: dict[str, Quantizer] = {
     "kmeans": KMeans(),
     "categories": Categories(),
-    "classifier": ScoreBins(Classifier),
-    "knn": ScoreBins(NeighbourVote),
+    "classifier": learned.CLASSIFIER,
+    "knn": learned.KNN,
     "lattice": Lattice(),
 }
 #: Runs differ most, and cost least, on small samples. They are repeated until about this many rows a side were seen.
@@ -31,7 +31,8 @@ _ROWS_OVER_RUNS = 16_000
 class Preset:
     """The options of the frontier integral and the divergence frontier. Equal presets can share one fit."""
 
-    automatic: ClassVar[Quantizer] = KMeans()
+    automatic: ClassVar[Quantizer] = learned.DEFAULT
+    corrects_bias: ClassVar[bool] = True
     fit_projection = staticmethod(robust_pca)
     num_clusters: Count
     quantizer: QuantizerOption
@@ -63,6 +64,7 @@ class Preset:
             default_runs if self.num_runs == "auto" else int(self.num_runs),
             int(self.seed),
             self.fit_projection,
+            self.corrects_bias,
         )
 
     def default_cells(self, n: int) -> int:
@@ -75,6 +77,8 @@ class Preset:
 class MAUVEPreset(Preset):
     """The protocol of Pillutla et al. 2021."""
 
+    automatic = KMeans()
+    corrects_bias = False
     fit_projection = staticmethod(unit_length_pca)
 
     def default_cells(self, n: int) -> int:
@@ -86,6 +90,9 @@ class MAUVEPreset(Preset):
 
 class PRDPreset(Preset):
     """The protocol of Sajjadi et al. 2018."""
+
+    automatic = KMeans()
+    corrects_bias = False
 
     def default_cells(self, n: int) -> int:
         return min(20, n // 2)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torchmetrics_frontier._runtime.serialization import NOT_DATA, Report
 from torchmetrics_frontier.comparison.evaluation import Curve, Value
+from torchmetrics_frontier.quantization.learned.ceiling import FAR
 from torchmetrics_frontier.quantization.protocol import FittedQuantizer
 
 
@@ -36,25 +37,30 @@ class TwoSampleReport(Report):
     Attributes:
         name: The metric's class.
         value: What `compute` returns, with a scalar as a float.
+        coarse: The value on the k-means cells alone. It is `value`, unless the quantizer learns.
         p_value: Of the permutation test of P = Q, or `None` if the test is not valid for the quantizer.
-        spread: The standard deviation over runs (of a curve, the largest). NaN for a single run.
+        spread: The standard deviation of `coarse` over runs (of a curve, the largest). NaN for a single run.
         num_real: The real rows that were counted, over all ranks.
         num_fake: Likewise for the fake rows.
         num_distinct_fake: Far below `num_fake` if the generator has collapsed.
-        num_clusters: The number of cells.
+        num_clusters: The number of k-means cells. The fields down to `excess_cells`, and the counts, are theirs.
         num_runs: The number of independent quantizations.
         unseen_real_mass: Good's estimate of the real probability in cells that no real row fell into.
         unseen_fake_mass: Likewise for the model.
         missing_cells: The cells where the model most lacks mass, worst first.
         excess_cells: The cells where it most has too much.
+        least_realistic: The eight distinct fake rows with the lowest estimate of ln p/q, worst first.
+        least_covered: The eight distinct real rows with the highest.
         real_counts: The first run's counts, without the cells that are empty on both sides.
         fake_counts: Likewise for the fake rows.
         curve: The metric's curve, also when `value` is a scalar.
+        coarse_curve: The same on the k-means cells alone.
         quantizer: The fitted cells, for reuse as `quantizer=`.
     """
 
     name: str
     value: Value
+    coarse: Value
     p_value: float | None
     spread: float
     num_real: int
@@ -66,9 +72,12 @@ class TwoSampleReport(Report):
     unseen_fake_mass: float
     missing_cells: tuple[Cell, ...] = field(repr=False)
     excess_cells: tuple[Cell, ...] = field(repr=False)
+    least_realistic: tuple[Example, ...] = field(repr=False)
+    least_covered: tuple[Example, ...] = field(repr=False)
     real_counts: tuple[int, ...] = field(repr=False)
     fake_counts: tuple[int, ...] = field(repr=False)
     curve: Curve = field(repr=False, compare=False)
+    coarse_curve: Curve = field(repr=False, compare=False)
     quantizer: FittedQuantizer | None = field(repr=False, compare=False, metadata=NOT_DATA)
 
     def __str__(self) -> str:
@@ -81,12 +90,16 @@ class TwoSampleReport(Report):
             f"  cells: {self.num_clusters:,}; runs: {self.num_runs}{spread}",
             f"  unseen mass: {self.unseen_real_mass:.4f} real, {self.unseen_fake_mass:.4f} fake",
         ]
+        if isinstance(self.coarse, float) and self.coarse != self.value and self.num_runs:
+            lines.insert(1, f"  coarse: {self.coarse:.4f} (on k-means cells alone)")
+        if self.num_runs:
+            lines.append(f"  least realistic fake rows (rank:position): {_listed(self.least_realistic)}")
+            lines.append(f"  least covered real rows (rank:position): {_listed(self.least_covered)}")
         for kind, side, cells in (("missing", "real", self.missing_cells), ("excess", "fake", self.excess_cells)):
             for cell in cells[:3]:
-                examples = " ".join(f"{rank}:{position}" for rank, position in cell.examples[:4])
                 lines.append(
                     f"  {kind} cell {cell.index}: {cell.num_real:,} real, {cell.num_fake:,} fake; "
-                    f"see {side} rows (rank:position) {examples}"
+                    f"see {side} rows {_listed(cell.examples)}"
                 )
         return "\n".join(lines)
 
@@ -111,12 +124,19 @@ class FrontierIntegralReport(TwoSampleReport):
     """
 
     value: float
+    coarse: float
     stderr: float
     missing: float
     excess: float
 
     def _headline(self) -> list[str]:
+        is_far = self.value >= FAR and self.value > self.coarse
         return [
             f"{self.name}: {self.value:.4f} ± {self.stderr:.4f} (standard error)",
+            *(["  the sides can be told apart outright, so the value only keeps models in order"] if is_far else []),
             f"  missing: {self.missing:.4f} (too little mass), excess: {self.excess:.4f} (too much)",
         ]
+
+
+def _listed(examples: tuple[Example, ...]) -> str:
+    return " ".join(f"{rank}:{position}" for rank, position in examples[:4])

@@ -50,6 +50,10 @@ def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> 
     return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(*shape)
 
 
+def allocate_like(tensor: Tensor) -> Tensor:
+    return allocate(tensor.shape, tensor.dtype, tensor.device)
+
+
 def layout(batch: Tensor) -> str:
     """What must agree between all batches that are compared, in words."""
     return LABELS if stored_dtype(batch) == torch.int64 else f"rows of width {math.prod(batch.shape[1:])}"

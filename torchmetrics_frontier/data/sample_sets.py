@@ -82,18 +82,22 @@ class SampleSet:
     """This rank's shard, and the totals over all ranks.
 
     Attributes:
-        fed: This rank's rows.
-        counted: The same, or no rows if they repeat another rank's.
+        shard: This rank's rows.
+        is_counted: Whether it has any, and they do not repeat another rank's.
         summaries: By rank, those of the shards that count.
         repeating_ranks: The ranks whose shards do not.
         non_finite: The rows of any rank that are not finite.
     """
 
-    fed: Shard
-    counted: Shard
+    shard: Shard
+    is_counted: bool
     summaries: Mapping[int, Summary]
     repeating_ranks: list[int]
     non_finite: int
+
+    @property
+    def counted(self) -> Shard:
+        return self.shard if self.is_counted else Shard.of(Rows())
 
     @property
     def size(self) -> int:
@@ -120,8 +124,8 @@ class SampleSet:
         return round(sum(summary.num_distinct for summary in summaries) * len(np.unique(keys)) / len(keys))
 
     def with_rows(self, rows: Rows) -> "SampleSet":
-        """The set with `rows` in place of those that count here, which keep their keys."""
-        return replace(self, counted=replace(self.counted, rows=rows))
+        """The set with `rows` in place of this rank's, which keep their keys."""
+        return replace(self, shard=replace(self.shard, rows=rows))
 
 
 SampleSets = Mapping[str, SampleSet]
@@ -136,9 +140,9 @@ def prepare(rows: Mapping[str, Rows], world: World) -> SampleSets:
         summaries = {rank: held[name] for rank, held in enumerate(by_rank) if name in held}
         require_alike({f"`{name}` on rank {rank}": summary for rank, summary in summaries.items()})
         originals = _originals(summaries)
-        counted = shard if world.rank in originals else Shard.of(Rows())
+        repeating = sorted(summaries.keys() - originals.keys())
         non_finite = sum(summary.non_finite for summary in summaries.values())
-        sets[name] = SampleSet(shard, counted, originals, sorted(summaries.keys() - originals.keys()), non_finite)
+        sets[name] = SampleSet(shard, world.rank in originals, originals, repeating, non_finite)
     return sets
 
 

@@ -76,11 +76,8 @@ class IntegralScore:
     def curve(self, runs: Sequence[Counts]) -> FrontierCurve:
         return FrontierScore("krichevsky-trofimov", 99, "kl", None).curve(runs)
 
-    def split(self, runs: Sequence[Counts]) -> tuple[float, float]:
-        """The parts of the value from cells where the model has too little mass, and too much."""
-        value = self(runs)
-        if not value > 0:
-            return value, value
+    def missing_share(self, runs: Sequence[Counts]) -> float:
+        """The share of the value from cells where the model has too little mass, and not too much."""
         plain, corrected = np.zeros(2), np.zeros(2)
         for run in runs:
             p, q = self._estimate(run)
@@ -88,8 +85,7 @@ class IntegralScore:
             plain += sides @ integral_terms(p, q)
             corrected += sides @ jackknife(run).terms
         parts = corrected if self.estimator == "jackknife" and (corrected > 0).all() else plain
-        missing = value * float(parts[0] / parts.sum())
-        return missing, value - missing
+        return float(parts[0] / parts.sum()) if parts.any() else 0.5
 
     def _estimate(self, run: Counts) -> tuple[Floats, Floats]:
         return estimators.estimate(run, "plug-in" if self.estimator == "jackknife" else self.estimator)

@@ -8,22 +8,28 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from torchmetrics_frontier.estimation.cells import shared_by_the_rare
 from torchmetrics_frontier.estimation.estimators import Counts, Floats
 from torchmetrics_frontier.estimation.integral import integral_terms
 
+NUM_PERMUTATIONS = 1000
+#: The time grows with the cells, so beyond this many the rare ones are joined.
+_MAX_CELLS = 1024
 _TIE = 1e-12
 _CHUNK = 20
 
 
 def p_value(counts: Counts, seed: int) -> float:
     """The chance of a difference at least this large if P = Q, from 1,000 permutations."""
+    counts = _at_most_max_cells(counts)
     observed = _statistic(counts, counts.real)
-    shuffled = np.concatenate(list(_shuffled(counts, 1000, seed)))
+    shuffled = np.concatenate(list(_shuffled(counts, NUM_PERMUTATIONS, seed)))
     return float((1 + (shuffled >= observed - _TIE).sum()) / (1 + len(shuffled)))
 
 
 def too_alike(counts: Counts, seed: int) -> bool:
     """Whether the test's lower tail is under 1e-4: no one of 10,000 permutations is as alike as the sides are."""
+    counts = _at_most_max_cells(counts)
     observed = _statistic(counts, counts.real)
     seen: list[float] = []
     for chunk in _shuffled(counts, 10_000, seed):
@@ -34,6 +40,11 @@ def too_alike(counts: Counts, seed: int) -> bool:
         if len(seen) == 200 and observed < np.mean(seen) - 7 * np.std(seen):
             break
     return True
+
+
+def _at_most_max_cells(counts: Counts) -> Counts:
+    index = shared_by_the_rare(counts.real + counts.fake, _MAX_CELLS)
+    return Counts(*(np.bincount(index, side).astype(np.float64) for side in counts))
 
 
 def _shuffled(counts: Counts, number: int, seed: int) -> Iterator[Floats]:

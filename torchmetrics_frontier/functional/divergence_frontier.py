@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from torchmetrics_frontier.comparison.path import Measure
+from torchmetrics_frontier.comparison.path import DivergenceMeasure
 from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOption
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.curves import Divergence, FrontierCurve, FrontierScore, FrontierSummary, Lambdas
@@ -45,5 +45,5 @@ def divergence_frontier(
         tensor(0.2158, dtype=torch.float64)
     """
     score = FrontierScore(estimator, lambdas, divergence, summary)
-    measure = Measure(Preset(num_clusters, quantizer, num_runs, seed), score)
+    measure = DivergenceMeasure(Preset(num_clusters, quantizer, num_runs, seed), score)
     return cast("Tensor | FrontierCurve", value_of(measure, real, fake, feature, batch_size))

@@ -28,7 +28,7 @@ class Split:
 
     def __init__(self, sets: SampleSets, seed: int, world: World) -> None:
         # Repeated pairs are dropped one by one below, so a rank that repeats another still gives what is its own.
-        samples, latents = sets["samples"].fed, sets["latents"].fed
+        samples, latents = sets["samples"].shard, sets["latents"].shard
         self.sets, self.samples, self.latents = sets, samples.rows, latents.rows
         by_rank = world.gather(lambda: (latents.keys, samples.keys))
         sizes = np.array([len(keys) for keys, _ in by_rank])

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torchmetrics_frontier.comparison.path import Measure
+from torchmetrics_frontier.comparison.path import DivergenceMeasure
 from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOption
 from torchmetrics_frontier.comparison.report import TwoSampleReport
 from torchmetrics_frontier.data.inputs import Feature
@@ -61,5 +61,5 @@ class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport
         **kwargs: Any,
     ) -> None:
         score = FrontierScore(estimator, lambdas, divergence, summary)
-        measure = Measure(Preset(num_clusters, quantizer, num_runs, seed), score)
+        measure = DivergenceMeasure(Preset(num_clusters, quantizer, num_runs, seed), score)
         super().__init__(measure, feature, reset_real_features, max_bytes, **kwargs)

@@ -17,17 +17,20 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
     """How far the model's distribution Q is from the real one P: 0 if they are equal, 1 if they are disjoint.
 
     FI = 2∫₀¹ λ·KL(P‖R) + (1 − λ)·KL(Q‖R) dλ with R = λP + (1 − λ)Q (Liu et al. 2021), estimated from the counts of
-    both samples in shared cells. `update(samples, real)` takes a batch of shape (n, ...), or (n,) integer labels.
+    both samples in shared cells. By default those are bins of a cross-fitted estimate of ln p/q. From 0.9 on, where
+    the sides can be told apart outright, the value only keeps models in order.
+
+    `update(samples, real)` takes a batch of shape (n, ...), or (n,) integer labels.
     `compute()` returns a scalar, which is NaN if a row is not finite or a side has fewer than 10.
 
     Args:
         feature: A callable or module that maps a batch to rows. With `None` the samples are the features.
-        num_clusters: The number of cells. "auto" is round(min(10·n^(1/3), n/5)) for the smaller side's n.
+        num_clusters: The number of k-means cells. "auto" is round(min(10·n^(1/3), n/5)) for the smaller side's n.
         estimator: "jackknife", "plug-in", "krichevsky-trofimov", "laplace", "braess-sauer", "good-turing", or a
             number b for add-b.
-        quantizer: "auto" or "kmeans", "categories", "classifier", "knn", "lattice", an object with `fit` and
-            `predict`, or a report's `quantizer`.
-        num_runs: Independent quantizations to average. "auto" is 8 for small samples, and falls to 2.
+        quantizer: "auto", which learns, "kmeans", "categories", "classifier", "knn", "lattice", an object with `fit`
+            and `predict`, or a report's `quantizer`.
+        num_runs: Independent k-means runs to average. "auto" is 8 for small samples, and falls to 2.
         reset_real_features: `False` keeps the real rows over `reset()`, until new ones are fed.
         seed: The only source of randomness.
         max_bytes: The most that the stored rows may take on one rank.

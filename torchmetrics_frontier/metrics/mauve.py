@@ -24,6 +24,7 @@ class MAUVE(TwoSampleMetric[Tensor, TwoSampleReport]):
         scaling: The constant c.
         num_weights: The number of mixtures R, with weights from 1e-6 to 1 − 1e-6.
         estimator: As for `FrontierIntegral`, without the jackknife. "krichevsky-trofimov" gives MAUVE*.
+        quantizer: "auto" is k-means.
         num_clusters: "auto" is max(2, round(n/10)).
         num_runs: "auto" is 8 for small samples, and falls to 1.
 

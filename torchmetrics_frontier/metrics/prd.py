@@ -25,6 +25,7 @@ class PRD(TwoSampleMetric[Tensor | PRDCurve, TwoSampleReport]):
         summary: "f_beta" for the highest F_β on the curve.
         beta: 8 leans to recall, and 1/8 to precision.
         estimator: As for `FrontierIntegral`, without the jackknife.
+        quantizer: "auto" is k-means.
         num_clusters: "auto" is 20, or fewer below 40 rows a side.
         num_runs: "auto" is 10.
 

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
+import torch
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier._runtime.devices import working_device
 from torchmetrics_frontier.comparison.evaluation import SIDES, Evaluation
 from torchmetrics_frontier.comparison.path import Measure
 from torchmetrics_frontier.comparison.report import TwoSampleReport
@@ -63,6 +65,16 @@ class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
         with self._fitted() as (evaluation, world):
             return cast(Report, self._measure.report(evaluation, world))
 
+    def scores(self) -> tuple[Tensor, Tensor]:
+        """The estimate of ln p/q for each of this rank's real and fake rows, in the order fed.
+
+        It is high where the model lacks mass and low where it has too much, and NaN if the rows cannot be scored.
+        Every rank must call it. It shares `compute`'s fit.
+        """
+        with self._fitted() as (evaluation, _):
+            real, fake = (torch.tensor(evaluation.scores()[side], device=working_device(self.device)) for side in SIDES)
+            return real, fake
+
     def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
         """Plot one or several results of `compute` or `report`, by default the current one.
 
@@ -75,11 +87,14 @@ class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
             self.report() if val is None else val, type(self).__name__, self.higher_is_better, ax
         )
 
-    def plot_curve(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
-        """Plot the curves of one or several reports, by default the current one, also if the value is a scalar."""
+    def plot_curve(self, val: Any = None, ax: "Axes | None" = None, *, coarse: bool = False) -> "Plot":
+        """Plot the curves of one or several reports, by default the current one, also if the value is a scalar.
+
+        With `coarse`, it draws those on the k-means cells, which still move while a model is far from the data.
+        """
         from torchmetrics_frontier import plotting
 
-        return plotting.plot_curves(self.report() if val is None else val, ax)
+        return plotting.plot_curves(self.report() if val is None else val, ax, coarse=coarse)
 
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Evaluation:
         return self._measure.evaluate(rows, world)

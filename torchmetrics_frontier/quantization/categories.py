@@ -15,21 +15,25 @@ from torchmetrics_frontier.quantization.sampling import Sample
 
 @dataclass(frozen=True)
 class KeyTable:
-    """The cell of each known key. When these cells are reused, all rows that they have not seen share one more."""
+    """The cell of each key."""
 
     sorted_keys: Keys
+    cells: Integers
 
     @property
     def num_cells(self) -> int:
-        return len(self.sorted_keys)
+        return int(self.cells.max()) + 1
 
     def predict(self, points: Rows, keys: Keys) -> Integers:
-        return find(self.sorted_keys, keys)[None]
+        # Only a rank that repeats another, and does not count, can hold other keys.
+        return np.append(self.cells, 0)[find(self.sorted_keys, keys)][None]
 
 
 @dataclass(frozen=True)
 class Categories(Quantizer):
     """Exact counts. Only keys travel."""
+
+    counts_keys = True
 
     def sample_size(self, num_cells: int, layout: str) -> int:
         return sys.maxsize
@@ -40,7 +44,7 @@ class Categories(Quantizer):
         return self
 
     def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype) -> KeyTable:
-        return KeyTable(np.sort(sample.keys))
+        return KeyTable(np.sort(sample.keys), np.arange(len(sample.keys)))
 
 
 def require_rows_for(num_cells: int, sample: Sample) -> None:

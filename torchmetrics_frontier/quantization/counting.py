@@ -1,13 +1,30 @@
 """Every rank puts its rows into the cells, and the counts are summed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier.data.rows import Integers
+from torchmetrics_frontier.data.hashing import Keys
+from torchmetrics_frontier.data.rows import Floats, Integers, Rows
 from torchmetrics_frontier.data.sample_sets import SampleSets
-from torchmetrics_frontier.quantization.protocol import Cells
+
+#: In place of a cell, for a row that is left out.
+UNCOUNTED = -1
+#: Cells of one row are joined once they make up this share of the cells. Fewer shift the value by less than its noise.
+_TOO_MANY_SINGLES = 0.05
+
+
+class Cells(Protocol):
+    """The fitted cells of all runs."""
+
+    @property
+    def num_cells(self) -> int: ...
+
+    def predict(self, points: Rows, keys: Keys) -> Integers:
+        """Non-negative cell indices of shape (runs, rows)."""
 
 
 @dataclass(frozen=True)
@@ -20,20 +37,43 @@ class Tally:
     runs: list[dict[str, Integers]] = field(default_factory=list)
     local_cells: dict[str, Integers] = field(default_factory=dict)
 
+    def look_up(self, name: str, by_run: Sequence[Floats]) -> Floats:
+        """For this rank's rows of a set, the mean over runs of their cells' values. It is 0 for an uncounted row."""
+        runs = zip(by_run, self.local_cells[name], strict=True)
+        return np.asarray(np.mean([np.append(values, 0.0)[cells] for values, cells in runs], 0))
 
-def count(cells: Cells, points: SampleSets, world: World) -> Tally:
-    """Every rank must call it."""
-    shards = {name: rows.counted for name, rows in points.items() if rows.counted.rows}
-    local = world.run(lambda: {name: cells.predict(shard.rows, shard.keys) for name, shard in shards.items()})
-    totals = world.reduce(lambda: {name: _counts(runs) for name, runs in local.items()}, _add)
+    def with_single_rows_joined(self) -> "Tally":
+        """A row that is alone in its cell reads as a difference, and the jackknife cannot tell that it is none."""
+        runs, local_cells = [], {name: cells.copy() for name, cells in self.local_cells.items()}
+        for run, counts in enumerate(self.runs):
+            is_single = np.sum(list(counts.values()), 0) == 1
+            is_single &= is_single.mean() > _TOO_MANY_SINGLES
+            index = np.where(is_single, (~is_single).sum(), (~is_single).cumsum() - 1)
+            runs.append({name: np.bincount(index, part).astype(np.int64) for name, part in counts.items()})
+            for cells in local_cells.values():
+                cells[run] = np.append(index, UNCOUNTED)[cells[run]]
+        return Tally(runs, local_cells)
+
+
+def assign(cells: Cells, points: SampleSets, world: World) -> dict[str, Integers]:
+    """The cells of this rank's rows. Every rank must call it."""
+    shards = {name: rows.shard for name, rows in points.items() if rows.shard.rows}
+    return world.run(lambda: {name: cells.predict(shard.rows, shard.keys) for name, shard in shards.items()})
+
+
+def count(local: dict[str, Integers], sets: SampleSets, world: World) -> Tally:
+    """From the cells of this rank's rows. Every rank must call it."""
+    totals = world.reduce(lambda: {name: _counts(runs) for name, runs in local.items() if sets[name].is_counted}, _add)
     occupied = sum(totals.values(), np.zeros(1, np.int64)) > 0
-    runs = [{name: totals[name][run, mask] for name in points} for run, mask in enumerate(occupied)]
-    renumbered = occupied.cumsum(1) - 1
-    return Tally(runs, {name: np.take_along_axis(renumbered, index, 1) for name, index in local.items()})
+    runs = [{name: totals[name][run, mask] for name in sets} for run, mask in enumerate(occupied)]
+    # The rows of a rank that does not count can lie outside the occupied cells. They end in the added last column.
+    renumbered = np.c_[np.where(occupied, occupied.cumsum(1) - 1, UNCOUNTED), np.full(len(occupied), UNCOUNTED)]
+    within = {name: index.clip(max=occupied.shape[1]) for name, index in local.items()}
+    return Tally(runs, {name: np.take_along_axis(renumbered, index, 1) for name, index in within.items()})
 
 
 def _counts(runs: Integers) -> Integers:
-    return np.stack([np.bincount(run, minlength=runs.max() + 1) for run in runs])
+    return np.stack([np.bincount(run[run != UNCOUNTED], minlength=runs.max() + 1) for run in runs])
 
 
 def _add(by_rank: list[dict[str, Integers]]) -> dict[str, Integers]:

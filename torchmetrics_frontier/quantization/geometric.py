@@ -7,18 +7,22 @@ from torch import Tensor
 
 from torchmetrics_frontier.data.rows import LABELS
 from torchmetrics_frontier.quantization.categories import Categories, require_rows_for
-from torchmetrics_frontier.quantization.protocol import Cells, Plan, Projection, Quantizer
+from torchmetrics_frontier.quantization.counting import Cells
+from torchmetrics_frontier.quantization.labels import Labels
+from torchmetrics_frontier.quantization.protocol import Plan, Projection, Quantizer
 from torchmetrics_frontier.quantization.sampling import Sample
 
 
 class GeometricQuantizer(Quantizer):
-    """Draws cells on the preset's projection. Labels, and data with few distinct rows, are counted exactly."""
+    """Draws cells on the preset's projection. Labels and data with few distinct rows need none."""
 
     def sample_size(self, num_cells: int, layout: str) -> int:
         return Categories().sample_size(num_cells, layout) if layout == LABELS else self.rows_needed(num_cells)
 
     def suited_to(self, sample: Sample, plan: Plan, layout: str) -> Quantizer:
-        if layout == LABELS or (sample.is_complete and len(sample.keys) <= plan.num_cells):
+        if layout == LABELS:
+            return Labels()
+        if sample.is_complete and len(sample.keys) <= plan.num_cells:
             return Categories().suited_to(sample, plan, layout)
         require_rows_for(plan.num_cells, sample)
         return self

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier._runtime.devices import block_size
@@ -13,6 +12,9 @@ from torchmetrics_frontier.data.rows import Integers, Rows
 from torchmetrics_frontier.quantization.geometric import GeometricQuantizer
 from torchmetrics_frontier.quantization.protocol import Plan
 from torchmetrics_frontier.quantization.sampling import Sample
+
+#: The estimate settles long before the centres do.
+_NUM_STEPS = 6
 
 
 @dataclass(frozen=True)
@@ -37,34 +39,30 @@ class Voronoi:
 
 @dataclass(frozen=True)
 class KMeans(GeometricQuantizer):
-    """A few steps are enough: the estimate settles long before the centres do."""
+    """Random restarts, whose scores are averaged."""
 
-    averages_runs = True
-    num_steps: int = 6
+    @property
+    def averages_runs(self) -> bool:
+        return True
 
     def rows_needed(self, num_cells: int) -> int:
         return max(4096, 32 * num_cells)
 
     def draw(self, points: Tensor, sample: Sample, plan: Plan, dtype: torch.dtype) -> Voronoi:
-        queries = linalg.as_queries(points, dtype)
         points = points.to(torch.promote_types(dtype, torch.float32))
         weights = sample.weights(points)
         # Exponential races draw rows in proportion to their weights, without replacement.
         races = torch.empty(plan.num_runs, len(points), device="cpu").exponential_(generator=plan.generator(1))
-        runs = []
-        for start in (races.to(points.device) / weights).argsort(stable=True)[:, : plan.num_cells]:
-            centres = points[start]
-            for _ in range(self.num_steps):
-                cells = linalg.nearest(queries, linalg.as_targets(centres, dtype))
-                centres = _means(points, weights, cells, centres)
-            runs.append(linalg.as_targets(centres, dtype))
-        return Voronoi(torch.stack(runs))
+        starts = (races.to(points.device) / weights).argsort(stable=True)[:, : plan.num_cells]
+        runs = [lloyd(points, weights, points[start], _NUM_STEPS, dtype)[0] for start in starts]
+        return Voronoi(torch.stack([linalg.as_targets(centres, dtype) for centres in runs]))
 
 
-def _means(points: Tensor, weights: Tensor, cells: Tensor, previous: Tensor) -> Tensor:
-    # Unlike `index_add_`, a bag adds in a fixed order on every device.
-    ordered_cells, order = cells.sort(stable=True)
-    offsets = torch.searchsorted(ordered_cells, torch.arange(len(previous), device=cells.device))
-    sums = embedding_bag(order, points, offsets, mode="sum", per_sample_weights=weights[order])
-    totals = embedding_bag(order, weights[:, None], offsets, mode="sum")
-    return torch.where(totals > 0, sums / totals, previous)
+def lloyd(points: Tensor, weights: Tensor, centres: Tensor, steps: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The centres after some steps with distances in `dtype`, and the cells that they are the means of."""
+    queries, ones = linalg.as_queries(points, dtype), points.new_ones(len(points), 1)
+    for _ in range(steps):
+        cells = linalg.nearest(queries, linalg.as_targets(centres, dtype))
+        sums, totals = (linalg.group_sums(values, cells, len(centres), weights) for values in (points, ones))
+        centres = torch.where(totals > 0, sums / totals, centres)
+    return centres, cells

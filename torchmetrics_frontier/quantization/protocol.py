@@ -9,8 +9,13 @@ import numpy as np
 import torch
 
 from torchmetrics_frontier.data.hashing import Keys
-from torchmetrics_frontier.data.rows import Integers, Rows
+from torchmetrics_frontier.data.rows import Rows
+from torchmetrics_frontier.quantization.counting import Cells, Tally
+from torchmetrics_frontier.quantization.refinement import Refinement
 from torchmetrics_frontier.quantization.sampling import Sample
+
+#: Reused cells favour a set if they were drawn on this much more of its rows than of another's.
+_UNEVEN = 0.1
 
 
 class Projection(Protocol):
@@ -31,26 +36,20 @@ class Unprojected:
 
 @dataclass(frozen=True)
 class Plan:
-    """What a preset asks for: how many cells and independent runs, and how distances are measured."""
+    """What a preset asks for: how many cells and independent runs, and how distances are measured.
+
+    `corrects_bias` says that the metric aims at the true value, and not at that of a paper's protocol.
+    """
 
     num_cells: int
     num_runs: int
     seed: int
     fit_projection: Callable[[Sample, "Plan"], Projection]
+    corrects_bias: bool
 
     def generator(self, stream: int) -> torch.Generator:
         """Draws on the CPU, so that they are the same for every device."""
         return torch.Generator().manual_seed(int(np.random.SeedSequence([self.seed, stream]).generate_state(1)[0]))
-
-
-class Cells(Protocol):
-    """The fitted cells of all runs."""
-
-    @property
-    def num_cells(self) -> int: ...
-
-    def predict(self, points: Rows, keys: Keys) -> Integers:
-        """Non-negative cell indices of shape (runs, rows)."""
 
 
 class Quantizer(ABC):
@@ -58,8 +57,18 @@ class Quantizer(ABC):
 
     #: Whether the cells are drawn without a look at the sides, which the permutation test needs.
     is_blind: ClassVar[bool] = True
-    #: Whether fits are random and cheap, so that several runs are averaged by default.
-    averages_runs: ClassVar[bool] = False
+    #: Whether rows are told apart by their keys alone, so that the cells have no place for new rows.
+    counts_keys: ClassVar[bool] = False
+
+    @property
+    def takes_paired_sides(self) -> bool:
+        """Whether the value is right also if each fake row was made from a real one."""
+        return False
+
+    @property
+    def averages_runs(self) -> bool:
+        """Whether fits are random and cheap, so that several runs are averaged by default."""
+        return False
 
     @abstractmethod
     def sample_size(self, num_cells: int, layout: str) -> int:
@@ -76,6 +85,17 @@ class Quantizer(ABC):
     def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype) -> Cells:
         """Draw cells on the projected sample."""
 
+    def for_reuse(self, layout: str, projection: Projection, cells: Cells, sample: Sample) -> "FittedQuantizer":
+        return FittedQuantizer(layout, projection, cells, self, sample.keys)
+
+    def impartial(self, sample: Sample, plan: Plan, layout: str) -> "Quantizer":
+        """This quantizer, or one for the estimate if these cells would favour a set."""
+        return self
+
+    def refine(self, sample: Sample, plan: Plan, coarse: Tally) -> Refinement:
+        """Cells that may see more than those of `fit`, whose counts are `coarse`."""
+        return Refinement(coarse)
+
 
 @dataclass(frozen=True, eq=False)
 class FittedQuantizer(Quantizer):
@@ -85,20 +105,43 @@ class FittedQuantizer(Quantizer):
     layout: str
     projection: Projection
     cells: Cells
+    origin: Quantizer
+    seen_keys: Keys
+
+    @property
+    def averages_runs(self) -> bool:
+        return self.origin.averages_runs
+
+    @property
+    def takes_paired_sides(self) -> bool:
+        return self.origin.takes_paired_sides
 
     def __repr__(self) -> str:
         return f"FittedQuantizer({self.cells.num_cells} cells for {self.layout})"
 
     def sample_size(self, num_cells: int, layout: str) -> int:
-        return 0
+        return self.origin.sample_size(num_cells, layout)
 
     def suited_to(self, sample: Sample, plan: Plan, layout: str) -> Quantizer:
         if layout != self.layout:
             raise ValueError(f"`quantizer` was fitted on {self.layout}, got {layout}.")
-        return self
+        # Rows that are counted by their keys are their own cells, also those that the fit has not seen.
+        return self.origin.suited_to(sample, plan, layout) if self.origin.counts_keys else self
 
     def fit_projection(self, sample: Sample, plan: Plan) -> Projection:
         return self.projection
 
     def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype) -> Cells:
         return self.cells
+
+    def for_reuse(self, layout: str, projection: Projection, cells: Cells, sample: Sample) -> "FittedQuantizer":
+        return self
+
+    def impartial(self, sample: Sample, plan: Plan, layout: str) -> Quantizer:
+        """In many dimensions, cells fit the rows that they were drawn on far better than other rows."""
+        seen_shares = sample.set_weights @ np.isin(sample.keys, self.seen_keys) / sample.set_weights.sum(1).clip(1e-9)
+        return self.origin.suited_to(sample, plan, layout) if np.ptp(seen_shares) > _UNEVEN else self
+
+    def refine(self, sample: Sample, plan: Plan, coarse: Tally) -> Refinement:
+        """What was learned of one model's faults says nothing of another's, so it is learned again."""
+        return self.origin.refine(sample, plan, coarse)

@@ -25,23 +25,30 @@ Fitted = TypeVar("Fitted")
 class Sample:
     """Distinct rows in a random order. They stay on their `owners` until `on_one_rank` needs them.
 
-    `set_weights` has one row for each of the `sets`. `is_complete` says that no distinct row was left out.
+    `counts` has one row for each of the `sets`. `rates` scale down those of the frequent rows, which are all in the
+    sample, to the share of the other rows that are.
+    `is_complete` says that no distinct row was left out.
     """
 
     keys: Keys
     owners: Integers
-    set_weights: Floats
+    counts: Integers
+    rates: Floats
     is_complete: bool
     sets: SampleSets
     world: World
+
+    @property
+    def set_weights(self) -> Floats:
+        return self.counts * self.rates
 
     def weights(self, like: Tensor) -> Tensor:
         """The pooled weights, which say nothing about the sets, on the device and in the dtype of `like`."""
         return torch.from_numpy(self.set_weights.sum(0)).float().to(like)
 
     def first(self, count: int) -> "Sample":
-        keys, owners, set_weights = self.keys[:count], self.owners[:count], self.set_weights[:, :count]
-        return Sample(keys, owners, set_weights, self.is_complete and count >= len(self.keys), self.sets, self.world)
+        parts = self.keys[:count], self.owners[:count], self.counts[:, :count], self.rates[:count]
+        return Sample(*parts, self.is_complete and count >= len(self.keys), self.sets, self.world)
 
     def on_one_rank(self, function: Callable[[Tensor], Fitted]) -> Fitted:
         """Bring the rows to one rank, apply `function` to them there, and share the result."""
@@ -90,7 +97,7 @@ def select(sets: SampleSets, size: int, num_cells: int, seed: int, world: World)
     def shortlist(by_rank: list[tuple[Keys, Keys]]) -> Keys:
         return _union([lowest(_union([low for low, _ in by_rank])), *(often for _, often in by_rank)])
 
-    def decide(by_rank: list[Integers]) -> tuple[Keys, Integers, Floats, bool]:
+    def decide(by_rank: list[Integers]) -> tuple[Keys, Integers, Integers, Floats, bool]:
         counts, priority = np.sum(by_rank, 0), priorities(nominees, seed)
         is_complete = len(nominees) <= size
         cutoff = np.uint64(2**64 - 1) if is_complete else np.partition(priority, size)[size]
@@ -99,7 +106,7 @@ def select(sets: SampleSets, size: int, num_cells: int, seed: int, world: World)
         chosen = chosen[np.lexsort((priority[chosen], ~is_frequent[chosen]))]
         owners = np.asarray(np.argmax([local.any(0) for local in by_rank], 0))
         rates = np.where(is_frequent, float(cutoff) / 2**64, 1.0)
-        return nominees[chosen], owners[chosen], (counts * rates)[:, chosen], is_complete
+        return nominees[chosen], owners[chosen], counts[:, chosen], rates[chosen], is_complete
 
     nominees = world.reduce(nominate, shortlist)
     return Sample(*world.reduce(lambda: np.stack([shard.count(nominees) for shard in shards]), decide), sets, world)

@@ -1,0 +1,69 @@
+"""Rows of ever worse models, and how often the frontier integral puts them in order."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from benchmarks import cases, models
+from benchmarks.measuring import row, table
+from torchmetrics_frontier.functional import frontier_integral
+
+#: Draws the real rows, and the fake ones of each model from the best to the worst.
+Ladder = Callable[[np.random.Generator], tuple[np.ndarray, list[np.ndarray]]]
+
+
+def of_pixels(n: int = 3000) -> dict[str, Ladder]:
+    """Fashion-MNIST, pooled to 14 × 14."""
+    pixels, classes = cases.fashion_mnist()
+    images = pixels.reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(len(pixels), -1)
+    mean, axes = images.mean(0), np.linalg.eigh(np.cov(images.T)).eigenvectors[:, ::-1]
+
+    def ladder(spoil: Callable, levels: tuple) -> Ladder:
+        def draw(rng: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray]]:
+            real, others = np.split(rng.permutation(len(images)), [n])
+            return images[real], [spoil(others, level, rng) for level in levels]
+
+        return draw
+
+    def noisy(others, deviation, rng):
+        return rng.normal(images[others[:n]], deviation)
+
+    def projected(others, count, _):
+        return mean + (images[others[:n]] - mean) @ axes[:, :count] @ axes[:, :count].T
+
+    def marked(others, dropped, _):
+        return images[others[classes[others] < 10 - dropped][:n]] + 0.1 * np.eye(len(mean))[0]
+
+    return {
+        "noise of s.d. 0, 0.01, 0.03, 0.3": ladder(noisy, (0, 0.01, 0.03, 0.3)),
+        "16, 8, 4 components": ladder(projected, (16, 8, 4)),
+        "64, 32 components": ladder(projected, (64, 32)),
+        "a marked corner, and 0, 1, 3, 6 classes dropped": ladder(marked, (0, 1, 3, 6)),
+    }
+
+
+def of_checkpoints(real: np.ndarray, pools: dict[int, np.ndarray], n: int) -> Ladder:
+    return lambda rng: (rng.choice(real, n, False), [rng.choice(pools[s], n, False) for s in sorted(pools)[::-1]])
+
+
+def main(draws: int = 10) -> None:
+    images, decoded = models.vae()
+    features = models.dinov2(images[:4000]), {step: models.dinov2(pool[:3000]) for step, pool in decoded.items()}
+    ladders = of_pixels() | {
+        "a flow after 2,000, 500, 250, 125 steps": of_checkpoints(*models.flow(), 3000),
+        "a VAE after 4,000, 2,000, 1,000, 500 steps": of_checkpoints(images, decoded, 1500),
+        "the same on DINOv2 features": of_checkpoints(*features, 1500),
+    }
+    table("ladder", "default", f"in order of {draws}", "k-means", f"in order of {draws}")
+    for name, ladder in ladders.items():
+        drawn, cells = [ladder(np.random.default_rng(seed)) for seed in range(draws)], []
+        for quantizer in ("auto", "kmeans"):
+            values = [[float(frontier_integral(r, fake, quantizer=quantizer)) for fake in fakes] for r, fakes in drawn]
+            cells.append(", ".join(f"{mean:.4f}" for mean in np.mean(values, 0)))
+            cells.append(sum(all(a < b for a, b in pairwise(draw)) for draw in values))
+        row(name, *cells)
+
+
+if __name__ == "__main__":
+    main()

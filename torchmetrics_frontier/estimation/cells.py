@@ -1,0 +1,37 @@
+"""Which cells to count in."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchmetrics_frontier.estimation.estimators import Counts, Floats
+from torchmetrics_frontier.estimation.integral import IntegralScore
+
+#: Finer cells count if their integral is so many times its standard deviation at P = Q.
+_EVIDENCE = 3.5
+#: A few learned cells were picked among many, and are as noisy as this many fixed ones.
+_MIN_DEGREES = 25
+
+
+def shared_by_the_rare(pooled: NDArray[np.int64] | Floats, most: int) -> NDArray[np.int64]:
+    """A new index for each cell, such that there are at most `most`. Rare cells share, and frequent ones stay apart."""
+    if len(pooled) <= most:
+        return np.arange(len(pooled))
+    order = np.argsort(-pooled, kind="stable")
+    slots = np.empty(len(pooled), np.int64)
+    slots[order] = (pooled[order].cumsum() - pooled[order]) * most // pooled.sum()
+    return np.unique(slots, return_inverse=True)[1]
+
+
+def finds_more(fine: Sequence[Counts], coarse: Sequence[Counts]) -> bool:
+    """Whether the fine cells show a larger frontier integral than the coarse ones, and than noise does.
+
+    At P = Q the integral is (1/n + 1/m)/6 times a χ² variable with a degree of freedom for each cell but one. A
+    cell of few rows adds more to its variance: 4.5 times as much with two rows.
+    """
+    (real, fake), integral = fine[0], IntegralScore("jackknife")
+    degrees = max(_MIN_DEGREES, (1 + 7 / (real + fake)).sum() - 1)
+    noise = (1 / real.sum() + 1 / fake.sum()) / 6 * math.sqrt(2 * degrees)
+    return bool(integral(fine) > max(integral(coarse), _EVIDENCE * noise))

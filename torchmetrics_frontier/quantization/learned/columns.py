@@ -1,0 +1,72 @@
+"""Puts all columns on one scale, so that each counts whatever its unit."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier.data.rows import allocate_like
+
+#: Enough rows for a 99th percentile, at which the deviations are cut off.
+_PROBED_ROWS = 512
+#: Values are clipped this many deviations out. Any gentler squashing would blur the thin directions of the bulk.
+_FARTHEST = 10.0
+#: The most by which a column's weight differs from the typical one.
+_WEIGHT_RANGE = 10.0
+
+
+@dataclass(frozen=True)
+class Columns:
+    """x ↦ weight·(x − median)/deviation.
+
+    The weights go halfway back to the columns' own scales, which often say which of them matter most. The median and
+    the deviation are stored halved, which keeps the difference of any two floats finite.
+    """
+
+    centre: Tensor
+    deviation: Tensor
+    weights: Tensor
+
+    @classmethod
+    def fit(cls, rows: Tensor) -> "Columns":
+        probed = (rows[:_PROBED_ROWS] / 2).T.contiguous()
+        centre = linalg.quantile(probed[:, :127].T, 0.5)
+        gaps = (probed - centre[:, None]).abs()
+        highest = gaps.topk(1 + gaps.shape[1] // 100).values[:, -1:]
+        deviation = gaps.minimum(highest).double().square().mean(1).sqrt().float()
+        # A column that is constant in 99% of the rows is scaled by its rare values.
+        widest = torch.maximum(rows.amax(0) / 2 - centre, centre - rows.amin(0) / 2)
+        deviation = torch.where(deviation > 0, deviation, widest / _FARTHEST)
+        relative = deviation.double() / linalg.quantile(deviation[deviation > 0], 0.5)
+        weights = relative.sqrt().clamp(1 / _WEIGHT_RANGE, _WEIGHT_RANGE).float()
+        return cls(centre, torch.where(deviation > 0, deviation, torch.inf), weights)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        standardized = torch.add(-self.centre, rows, alpha=0.5, out=allocate_like(rows)).div_(self.deviation)
+        return standardized.clamp_(-_FARTHEST, _FARTHEST).mul_(self.weights)
+
+
+@dataclass(frozen=True)
+class Bends:
+    """For each column, √|x − end| less its linear trend, where `ends` is the end of its shorter tail.
+
+    For a symmetric column that is close to x², for a skewed one to ln x, and for a sparse one to whether it is set.
+    """
+
+    ends: Tensor
+    slopes: Tensor
+    scales: Tensor
+
+    @classmethod
+    def fit(cls, centred: Tensor) -> "Bends":
+        probed = centred[:_PROBED_ROWS] - centred[:_PROBED_ROWS].mean(0)
+        ends = torch.where(probed.pow(3).sum(0) > 0, centred.amin(0), centred.amax(0))
+        roots = (centred[:_PROBED_ROWS] - ends).abs().sqrt()
+        slopes = ((roots * probed).sum(0) / probed.square().sum(0)).nan_to_num(0.0, 0.0, 0.0)
+        # The floor is for a column of two values, which has no bend.
+        return cls(ends, slopes, 1 / (roots - slopes * probed).std(0).clamp(min=0.01))
+
+    def __call__(self, centred: Tensor) -> Tensor:
+        roots = torch.sub(centred, self.ends, out=allocate_like(centred)).abs_().sqrt_()
+        return roots.addcmul_(centred, -self.slopes).mul_(self.scales)

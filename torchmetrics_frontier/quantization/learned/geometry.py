@@ -1,0 +1,198 @@
+"""Views of the rows that were fitted without a look at their sides."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier.data.rows import allocate_like
+from torchmetrics_frontier.quantization.learned.columns import Bends, Columns
+from torchmetrics_frontier.quantization.learned.hierarchy import Frames, cells_of, centres_at_all_scales
+
+#: How many principal components place the cells, and how many axes are kept. Wider rows keep the first half of that
+#: number, and the other half is spread over the rest of the spectrum.
+_NUM_LEADING, _NUM_AXES = 128, 384
+#: With more rows and columns than this, all components would take too long. The leading ones are then kept, and
+#: random directions stand for the rest.
+_MAX_DECOMPOSED = 2560
+#: How many axes are whitened within each cell, and how many of those are multiplied in pairs.
+_NUM_LOCAL, _NUM_PAIRED = 32, 10
+#: Energy is measured in so many bands of equal width.
+_NUM_BANDS = 8
+#: Differences tend to be of one size within each of these stretches of a spectrum.
+_STRETCHES = (0, 16, 64, 256)
+#: An axis with less than this share of its columns' variance is rounding noise.
+_RESOLUTION = 1e-5
+#: Whitened values are clipped here, so that no few rows decide a moment.
+_CLIP, _LOCAL_CLIP = 5.0, 3.0
+
+
+@dataclass(frozen=True)
+class Block:
+    """Features whose means are compared between the sides in each cell. Those of a group are of one kind.
+
+    The features are centred in each cell, unless they count its rows.
+    """
+
+    features: Tensor
+    group_widths: list[int]
+    cells: Tensor
+    num_cells: int = 1
+    counts_rows: bool = False
+
+    def means(self) -> Tensor:
+        means = linalg.group_means(self.features, self.cells, self.num_cells)
+        return torch.zeros_like(means) if self.counts_rows else means
+
+
+@dataclass(frozen=True)
+class Views:
+    """What the experts see of some rows.
+
+    Attributes:
+        columns: The standardized columns.
+        leading: The leading principal components.
+        coordinates: Those along the axes of the spread within the finest cells.
+        residuals: The same, from each row's cell's mean and whitened.
+        bands: The logarithm of the residuals' energy in bands of the spectrum.
+        blocks: Moments of all these, over all rows and within the cells of each scale.
+    """
+
+    columns: Tensor
+    leading: Tensor
+    coordinates: Tensor
+    residuals: Tensor
+    bands: Tensor
+    blocks: list[Block]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The fitted maps from rows to views.
+
+    Attributes:
+        principal: Maps the centred columns to all their principal components, which have these `variances`.
+        within: Maps them to the coordinates. `to_leading` maps those to the leading components.
+        cell_means: The coordinates' means in the finest cells. `deviations` is their spread around those.
+        centres: The cells of each scale, among the leading components. Each scale also has `frames`.
+        block_means: What centres each block.
+    """
+
+    columns: Columns
+    mean: Tensor
+    bends: Bends
+    principal: Tensor
+    variances: Tensor
+    within: Tensor
+    to_leading: Tensor
+    cell_means: Tensor
+    deviations: Tensor
+    centres: list[Tensor]
+    frames: list[Frames]
+    block_means: list[Tensor]
+
+    @classmethod
+    def fit(cls, rows: Tensor, generator: torch.Generator) -> tuple["Geometry", Views]:
+        """Also returns the views of `rows`."""
+        scaling = Columns.fit(rows)
+        columns = scaling(rows)
+        mean = columns.mean(0)
+        variances, principal = _principal_axes(columns.sub_(mean), generator)
+        leading = columns @ principal[:, :_NUM_LEADING]
+        centres = centres_at_all_scales(leading)
+        cells = cells_of(leading, centres)
+
+        kept = _kept_axes(len(variances))
+        means = linalg.group_means(columns, cells[-1], len(centres[-1])) @ principal[:, kept]
+        shares = cells[-1].bincount(minlength=len(means)) / len(rows)
+        deviations, rotation = _axes_within_cells(variances[kept], means, shares)
+        within, to_leading = principal[:, kept] @ rotation, rotation[:_NUM_LEADING].T
+        coordinates = columns @ within
+        frames = [Frames.fit(coordinates[:, :_NUM_LOCAL], i, len(c)) for i, c in zip(cells, centres, strict=True)]
+
+        maps = principal, variances, within, to_leading, means @ rotation, deviations, centres, frames
+        geometry = cls(scaling, mean, Bends.fit(columns), *maps, block_means=[])
+        views = geometry._uncentred(columns, leading, coordinates, cells)
+        geometry = replace(geometry, block_means=[block.means() for block in views.blocks])
+        return geometry, geometry._centred(views)
+
+    def __call__(self, rows: Tensor) -> Views:
+        columns = self.columns(rows).sub_(self.mean)
+        coordinates = columns @ self.within
+        leading = coordinates @ self.to_leading
+        return self._centred(self._uncentred(columns, leading, coordinates, cells_of(leading, self.centres)))
+
+    def _uncentred(self, columns: Tensor, leading: Tensor, coordinates: Tensor, cells: list[Tensor]) -> Views:
+        residuals = torch.index_select(-self.cell_means, 0, cells[-1], out=allocate_like(coordinates))
+        residuals.add_(coordinates).div_(self.deviations).clamp_(-_CLIP, _CLIP)
+        bands = _log_energies(residuals, also_cut_at=(8, 16, 32, 64))
+        whitened = (leading * self.variances[:_NUM_LEADING].rsqrt()).clamp_(-_CLIP, _CLIP)
+        everywhere = torch.zeros_like(cells[0])
+        blocks = [Block(view, [view.shape[1]], everywhere) for view in (columns, self.bends(columns), bands)]
+        blocks += [Block(view, _widths(_STRETCHES, view.shape[1]), everywhere) for view in (whitened, residuals)]
+        for frames, index in zip(self.frames, cells, strict=True):
+            moments, num_cells = _local_moments(frames(coordinates[:, :_NUM_LOCAL], index)), len(frames.means)
+            blocks.append(Block(torch.cat(moments, 1), [part.shape[1] for part in moments], index, num_cells))
+            blocks.append(Block(leading.new_ones(len(index), 1), [1], index, num_cells, counts_rows=True))
+        return Views(columns, leading, coordinates, residuals, bands, blocks)
+
+    def _centred(self, views: Views) -> Views:
+        for block, means in zip(views.blocks, self.block_means, strict=True):
+            block.features.sub_(means if block.num_cells == 1 else means.index_select(0, block.cells))
+        return views
+
+
+def _principal_axes(centred: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """The descending variances of the components, and their axes."""
+    if min(centred.shape) > _MAX_DECOMPOSED:
+        leading = linalg.leading_subspace(centred, _NUM_AXES // 2, generator)
+        others = torch.randn(leading.shape, generator=generator, device="cpu").to(leading)
+        basis = torch.linalg.qr(torch.cat([leading, others], 1).double()).Q.float()
+        variances, axes = _principal_axes(centred @ basis, generator)
+        return variances, basis @ axes
+    # Narrow products round differently for another number of threads, and cost little in float64.
+    squares, axes = linalg.principal_axes(centred, torch.float64 if min(centred.shape) <= 128 else torch.float32)
+    of_columns = (axes.square() @ squares.float()) @ axes.square()
+    is_resolved = squares > _RESOLUTION * (of_columns + squares[0] / len(axes))
+    return (squares[is_resolved] / len(centred)).float(), axes[:, is_resolved]
+
+
+def _kept_axes(count: int) -> Tensor:
+    if count <= _NUM_AXES:
+        return torch.arange(count)
+    half = _NUM_AXES // 2
+    return torch.cat([torch.arange(half), torch.linspace(half, count - 1, half).round().long()])
+
+
+def _axes_within_cells(variances: Tensor, means: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """The descending deviations of components around their cells' means, and the rotation to their axes."""
+    between = means.double() * shares.sqrt()[:, None]
+    # The floor is for directions in which the rows differ only between cells.
+    floors = 1e-4 * variances.double()
+    within, axes = torch.linalg.eigh((variances + floors).diag() - between.T @ between)
+    return within.maximum(floors @ axes.square()).sqrt().flip(0).float(), axes.flip(1).float()
+
+
+def _local_moments(white: Tensor) -> list[Tensor]:
+    clipped = white.clamp(-_LOCAL_CLIP, _LOCAL_CLIP)
+    return [clipped, clipped.square(), products(clipped[:, :_NUM_PAIRED]), _log_energies(white)]
+
+
+def products(values: Tensor) -> Tensor:
+    """Those of all pairs of columns, each with itself too."""
+    width = values.shape[1]
+    return torch.cat([values[:, column : column + 1] * values[:, column:] for column in range(width)], 1)
+
+
+def _log_energies(white: Tensor, also_cut_at: tuple[int, ...] = ()) -> Tensor:
+    width = white.shape[1]
+    starts = {*(width * band // _NUM_BANDS for band in range(_NUM_BANDS)), *also_cut_at}
+    bands = white.split(_widths(tuple(sorted(starts)), width), 1)
+    means = [torch.linalg.vector_norm(band, dim=1).square() / band.shape[1] for band in bands]
+    return torch.stack(means, 1).add_(0.01).log_()  # the constant keeps a row at its cell's mean finite
+
+
+def _widths(starts: tuple[int, ...], total: int) -> list[int]:
+    return [stop - start for start, stop in pairwise([*(start for start in starts if start < total), total])]

@@ -1,0 +1,90 @@
+"""A small network, which finds the shapes that moments miss."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from torchmetrics_frontier.quantization.learned.geometry import Views
+from torchmetrics_frontier.quantization.learned.task import Task
+
+#: Each network leaves out two of the folds. They train side by side, as one batched product for each layer.
+_NUM_NETWORKS = 5
+_NUM_COMPONENTS = 64
+_MAX_BATCH_SIZE = 256
+#: About six passes over the rows.
+_ROWS_PER_STEP = 50
+
+
+@dataclass(frozen=True)
+class Network:
+    """The logits of two hidden layers on the leading components and on the columns, if it has scales for those."""
+
+    component_scales: Tensor
+    column_scales: Tensor
+    layers: list[tuple[Tensor, Tensor]]
+
+    def __call__(self, views: Views, folds: Tensor) -> Tensor:
+        inputs, scores = self.inputs(views), views.leading.new_empty(len(folds))
+        for index in range(_NUM_NETWORKS):
+            is_left_out = folds % _NUM_NETWORKS == index
+            scores[is_left_out] = self.logits(inputs[is_left_out][None], slice(index, index + 1))[0]
+        return scores[:, None]
+
+    def inputs(self, views: Views) -> Tensor:
+        components = (views.leading[:, :_NUM_COMPONENTS] * self.component_scales).clamp(-10, 10)
+        return torch.cat([components, views.columns[:, : len(self.column_scales)] * self.column_scales], 1)
+
+    def logits(self, values: Tensor, networks: slice = slice(None)) -> Tensor:
+        # Unlike smooth activations, a ReLU rounds alike for any number of threads.
+        for weight, bias in self.layers[:-1]:
+            values = torch.baddbmm(bias[networks], values, weight[networks]).relu_()
+        weight, bias = self.layers[-1]
+        return torch.baddbmm(bias[networks], values, weight[networks])[:, :, 0]
+
+
+@dataclass(frozen=True)
+class NetworkLearner:
+    hidden: int
+    max_steps: int
+    sees_columns: bool
+
+    def __call__(self, task: Task) -> Network:
+        # Halfway to whitening: small components become visible without drowning the large ones.
+        deviations = task.geometry.variances[:_NUM_COMPONENTS].sqrt()
+        # Together the columns weigh as much as the components.
+        weights = task.geometry.columns.weights
+        column_scales = (len(deviations) / len(weights)) ** 0.5 / weights if self.sees_columns else weights[:0]
+        network = Network((deviations * deviations.mean()).rsqrt(), column_scales, [])
+        inputs = network.inputs(task.views)
+        widths = pairwise((inputs.shape[1], self.hidden, self.hidden, 1))
+        network = replace(network, layers=[_layer(*pair, task) for pair in widths])
+
+        num_steps = min(self.max_steps, 10 + len(inputs) // _ROWS_PER_STEP)
+        parameters = [parameter.requires_grad_() for layer in network.layers for parameter in layer]
+        optimizer = torch.optim.AdamW(parameters, 0.02, weight_decay=0.1, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(0.1 + step / 10, 1 - step / num_steps))
+        real_shares = task.real / task.weights
+        with torch.enable_grad():
+            for batch in _batches(task, num_steps):
+                optimizer.zero_grad()
+                binary_cross_entropy_with_logits(network.logits(inputs[batch]), real_shares[batch]).backward()
+                optimizer.step()
+                schedule.step()
+        return replace(network, layers=[(weight.detach(), bias.detach()) for weight, bias in network.layers])
+
+
+def _layer(inputs: int, outputs: int, task: Task) -> tuple[Tensor, Tensor]:
+    values = torch.rand(_NUM_NETWORKS, inputs + 1, outputs, generator=task.generator, device="cpu").to(task.real)
+    values = (2 * values - 1) / inputs**0.5
+    return values[:, 1:].contiguous(), values[:, :1].contiguous()
+
+
+def _batches(task: Task, num_steps: int) -> Tensor:
+    """Rows drawn by their weight, in shape (steps, networks, batch)."""
+    size = min(_MAX_BATCH_SIZE, len(task.folds) // 4)
+    may_see = task.folds.cpu() % _NUM_NETWORKS != torch.arange(_NUM_NETWORKS, device="cpu")[:, None]
+    draws = torch.multinomial(task.weights.cpu() * may_see, num_steps * size, True, generator=task.generator)
+    return draws.view(_NUM_NETWORKS, num_steps, size).transpose(0, 1).to(task.folds.device)
