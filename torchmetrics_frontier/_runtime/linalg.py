@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 from torchmetrics_frontier._runtime.devices import block_size
 
@@ -13,6 +13,12 @@ FARTHEST = 1e15
 def quantile(values: Tensor, level: float) -> Tensor:
     """An order statistic along the first dimension. Unlike `median`, sorting is deterministic on CUDA."""
     return values.sort(0).values[round(level * (len(values) - 1))]
+
+
+def product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """`rows @ matrix`, rounded alike wherever a row stands. For some odd widths MKL rounds by the output's address."""
+    width = matrix.shape[-1]
+    return (rows @ pad(matrix, (0, -width % 16)))[..., :width]
 
 
 def group_sums(rows: Tensor, groups: Tensor, num_groups: int, weights: Tensor) -> Tensor:

@@ -120,8 +120,8 @@ class Geometry:
 
     def __call__(self, rows: Tensor) -> Views:
         columns = self.columns(rows).sub_(self.mean)
-        coordinates = columns @ self.within
-        leading = coordinates @ self.to_leading
+        coordinates = linalg.product(columns, self.within)
+        leading = linalg.product(coordinates, self.to_leading)
         return self._centred(self._uncentred(columns, leading, coordinates, cells_of(leading, self.centres)))
 
     def _uncentred(self, columns: Tensor, leading: Tensor, coordinates: Tensor, cells: list[Tensor]) -> Views:

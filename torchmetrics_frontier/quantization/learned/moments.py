@@ -36,7 +36,7 @@ class MeanDifferences:
 def _weighted(block: Block, weights: Tensor, folds: Tensor) -> Tensor:
     if block.num_cells == 1:  # these can be wide, and a product for all folds is cheaper than a copy for each row
         groups = zip(*(whole.split(block.group_widths, 1) for whole in (block.features, weights[:, 0])), strict=True)
-        return own_fold(torch.stack([features @ part.T for features, part in groups], 2), folds)
+        return own_fold(torch.stack([linalg.product(features, part.T) for features, part in groups], 2), folds)
     terms = weights.flatten(0, 1).index_select(0, folds * block.num_cells + block.cells).mul_(block.features)
     return torch.stack([group.sum(1) for group in terms.split(block.group_widths, 1)], 1)
 
@@ -84,8 +84,8 @@ class Discriminants:
         return cls(torch.stack(of_columns, 1).flatten(0, 1).float(), of_bands)
 
     def __call__(self, views: Views, folds: Tensor) -> Tensor:
-        of_columns = (views.columns @ self.of_columns.T).view(len(folds), NUM_FOLDS, -1)
-        of_bands = views.bands @ self.of_bands.T
+        of_columns = linalg.product(views.columns, self.of_columns.T).reshape(len(folds), NUM_FOLDS, -1)
+        of_bands = linalg.product(views.bands, self.of_bands.T)
         return own_fold(torch.cat([of_columns, of_bands[:, :, None]], 2), folds)
 
 
@@ -115,5 +115,5 @@ class CovarianceDifference:
         scores = views.residuals.new_empty(len(folds), 2)
         for fold, forms in enumerate(self.forms):
             white = views.residuals[folds == fold, :_COMPARED_AXES]
-            scores[folds == fold] = ((white @ forms) * white).sum(2).T - forms.diagonal(0, 1, 2).sum(1)
+            scores[folds == fold] = (linalg.product(white, forms) * white).sum(2).T - forms.diagonal(0, 1, 2).sum(1)
         return scores

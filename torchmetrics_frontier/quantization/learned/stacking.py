@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
+from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier.quantization.learned.task import NUM_FOLDS, Task, own_fold, without_each_fold
 
 #: An expert is heard if it tells the sides apart by so many standard errors. Among dozens, some do a little by luck.
@@ -45,7 +46,7 @@ class Stack:
         return cls(lowest, highest, slopes, fitted[0] - means @ slopes)
 
     def __call__(self, scores: Tensor, folds: Tensor) -> Tensor:
-        return own_fold(scores.clamp(self.lowest, self.highest) @ self.slopes + self.intercepts, folds)
+        return own_fold(linalg.product(scores.clamp(self.lowest, self.highest), self.slopes) + self.intercepts, folds)
 
 
 def _logistic(inputs: Tensor, is_allowed: Tensor, task: Task) -> Tensor:
