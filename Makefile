@@ -29,6 +29,7 @@ bench: $(VENV)/with-bench
 
 bench-scaling: $(VENV)/with-plot
 	$(BENCH).scaling
+	$(BENCH).memory
 
 bench-gilbo: $(VENV)/with-plot
 	$(BENCH).gilbo $(ARGS)

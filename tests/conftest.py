@@ -9,6 +9,7 @@ from benchmarks import cases
 from tests.kinds import KINDS, TWO_SAMPLE
 from tests.ranks import Ranks
 
+collect_ignore = ["emulation.py"]  # importing it would add a device to this process
 plt.switch_backend("agg")
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)

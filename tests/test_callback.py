@@ -3,6 +3,7 @@
 import importlib
 
 import pytest
+import pytorch_lightning
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader
@@ -133,6 +134,64 @@ def test_mistakes_are_refused_at_once():
         FrontierCallback(Sampler(), [MAUVE(), MAUVE()])
     with pytest.raises(ValueError, match="default metric"):
         FrontierCallback(Sampler(), MAUVE(), feature=Extractor())
+
+
+def test_two_callbacks_need_names_of_their_own(pl):
+    def far(model, n):
+        return torch.randn(n, 6) + 9
+
+    with pytest.raises(ValueError, match=r"named \['fi'\].*prefix="):
+        trainer_with(pl, FrontierCallback(Sampler()), FrontierCallback(far)).validate(plain_model(pl), loader(REAL))
+    callbacks = FrontierCallback(lambda _, n: torch.randn(n, 6), prefix="ema_"), FrontierCallback(far)
+    (logged,) = trainer_with(pl, *callbacks).validate(plain_model(pl), loader(REAL), verbose=False)
+    assert logged["val/ema_fi"] < 0.05 < 0.9 < logged["val/fi"]
+
+
+@pytest.mark.parametrize("reset_real_features", [True, False])
+def test_real_rows_that_a_metric_came_with_are_its_reference(reset_real_features):
+    pl, reference, sample = pytorch_lightning, normal(200, 6, seed=1) + 1, Sampler()
+    holding = FrontierIntegral(reset_real_features=reset_real_features)
+    holding.update(reference, real=True)
+    callback = FrontierCallback(sample, {"held": holding, "fi": FrontierIntegral()})
+    trainer_with(pl, callback, max_epochs=2).fit(plain_model(pl), loader(REAL), loader(REAL))
+    fake = torch.cat(sample.draws[-5:])
+    assert callback.reports["val/held"].value == FI.expected(reference, fake)
+    assert callback.reports["val/fi"].value == FI.expected(REAL, fake)
+    holding.update(fake, real=False)
+    with pytest.raises(ValueError, match=r"\['held'\] already hold generated"):
+        trainer_with(pl, callback).validate(plain_model(pl), loader(REAL))
+
+
+def channel_means(images):
+    return torch.stack([torch.as_tensor(image).mean((-1, -2)).expand(3) for image in images])
+
+
+def num_real_in(batches, **options):
+    callback = FrontierCallback(lambda _, n: torch.rand(n, 3, 4, 4), feature=channel_means, **options)
+    trainer_with(pytorch_lightning, callback).validate(plain_model(pytorch_lightning), batches, verbose=False)
+    return callback.reports["val/fi"].num_real, callback.reports["val/fi"].num_fake
+
+
+@pytest.mark.parametrize("batch_size", [3, 8])
+def test_every_image_of_a_list_is_a_sample(batch_size):
+    images = [normal(3, 5 + i % 4, 6, seed=i) for i in range(25)]
+    assert num_real_in(DataLoader(images, batch_size, collate_fn=list)) == (25, 25)
+
+
+@pytest.mark.parametrize("collate", [None, lambda pairs: [torch.stack(field) for field in zip(*pairs, strict=True)]])
+def test_fields_of_grey_images_are_not_taken_for_colour_images(collate):
+    pairs = [(image, image) for image in normal(27, 5, 5)]
+    assert num_real_in(DataLoader(pairs, 8, collate_fn=collate)) == (27, 27)
+
+
+def test_an_ambiguous_batch_points_to_the_option():
+    batches = DataLoader(normal(24, 3, 5, 5), 3, collate_fn=list)
+    with pytest.raises(ValueError, match="real=lambda batch: batch"):
+        num_real_in(batches)
+    assert num_real_in(batches, real=lambda batch: batch) == (24, 24)
+    trainer = trainer_with(pytorch_lightning, FrontierCallback(Sampler()))
+    with pytest.raises(TypeError, match=r"`real=`: one of \['image'\]"):
+        trainer.validate(plain_model(pytorch_lightning), DataLoader([{"image": row} for row in REAL], 64))
 
 
 def test_combined_loaders_arrive_as_one(pl):

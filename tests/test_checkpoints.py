@@ -3,11 +3,12 @@
 import io
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 
-from tests.kinds import FI, PAIRED, noted
+from tests.kinds import FI, PAIRED, normal, noted
 
 
 def saved(metric):
@@ -51,10 +52,35 @@ def test_format_1_opens():
         assert loaded(kind.make(), states[name]).compute() == kind.expected(*(states[name][key] for key in keys))
 
 
+def test_format_1_opens_whole_even_with_sides_that_can_no_longer_be_compared():
+    state = torch.load(Path(__file__).parent / "data" / "state_v1.pt", weights_only=True)["rows"]
+    state |= {"0.real": normal(50, 2, 3), "0.fake": normal(50, 3, 2)}
+    metric = loaded(FI.make(), state)
+    assert metric.metric_state["fake"][0].equal(state["0.fake"])
+    with pytest.raises(ValueError, match=r"\(2, 3\).*\(3, 2\)"):
+        metric.compute()
+
+
+def test_format_2_opens_with_its_precision_and_column_names():
+    state = torch.load(Path(__file__).parent / "data" / "state_v2.pt", weights_only=True)
+    metric = loaded(FI.make(), state)
+    assert metric.compute() == FI.expected(state["0.real"], state["0.fake"].flip(1)) > 0.5
+    with pytest.raises(ValueError, match="größe"):
+        metric.update(pd.DataFrame({"time": [1.0], "size": [1.0]}), real=True)
+
+
+def test_batches_of_several_dtypes_and_shapes_are_saved_without_loss():
+    metric = FI.make()
+    for batch in (torch.zeros(2, 6), torch.full((2, 2, 3), 2**30 + 1)):
+        metric.update(batch, real=True)
+    (rows,) = loaded(FI.make(), saved(metric)).metric_state["real"]
+    assert (rows.shape, int(rows.max())) == ((4, 2, 3), 2**30 + 1)
+
+
 def test_a_newer_or_foreign_state_is_refused_and_changes_nothing(kind):
     metric = kind.fed(*kind.data())
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
-        loaded(metric, saved(kind.make()) | {"0.format_version": torch.tensor(2)})
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+        loaded(metric, saved(kind.make()) | {"0.format_version": torch.tensor(3)})
     with pytest.raises(ValueError, match="another kind of metric"):
         loaded(metric, saved((FI if kind.is_paired else PAIRED).make()))
     assert metric.compute() == kind.expected(*kind.data())

@@ -9,6 +9,7 @@ import pickle
 import random
 import subprocess
 import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -16,12 +17,14 @@ import torch
 from torch import nn
 from torchmetrics import Metric, MetricCollection
 from torchmetrics.wrappers import FeatureShare, MetricTracker
+from tqdm import tqdm
 
 import torchmetrics_frontier
 from tests.kinds import FI, KINDS, TWO_SAMPLE, normal, noted
 from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi, functional, reports
 from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.comparison.presets import Preset
+from torchmetrics_frontier.data import inputs
 from torchmetrics_frontier.metrics.base import RowMetric
 
 
@@ -102,6 +105,78 @@ def test_global_precision_settings_change_nothing_and_are_left_alone(kind):
     finally:
         torch.set_default_dtype(torch.float32)
         torch.set_float32_matmul_precision("highest")
+
+
+def run_alone(code):
+    """In a process of its own, since torch cannot put all of its settings back."""
+    return subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True, stderr=subprocess.STDOUT)
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="torch has these settings from 2.9 on")
+def test_precision_is_full_inside_and_goes_on_following_the_users_settings():
+    output = run_alone("""
+        import torch
+        from torchmetrics_frontier._runtime.isolation import call_frozen, plain_float32
+
+        def show(_=None):
+            print(torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision)
+
+        torch.backends.fp32_precision = "tf32"
+        with plain_float32():
+            show()
+            call_frozen(show, None)
+            show()
+        show()
+        torch.backends.fp32_precision = "ieee"
+        print(torch.backends.cuda.matmul.fp32_precision)
+    """)
+    assert output.splitlines() == ["ieee ieee", "tf32 tf32", "ieee ieee", "tf32 tf32", "ieee"]
+
+
+def test_convolutions_are_float32_inside_and_left_as_found():
+    def uses_tf32():
+        cudnn = torch.backends.cudnn
+        return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+
+    with plain_float32():
+        assert not uses_tf32()
+    assert uses_tf32()
+
+
+def test_warnings_point_at_the_callers_line(kind):
+    data = kind.data(5)
+    calls = kind.fed(*data).report, MetricCollection([kind.fed(*data)]).compute, lambda: kind.expected(*data)
+    for call, file in zip(calls, (__file__, __file__, inspect.getfile(type(kind))), strict=True):
+        with pytest.warns(torchmetrics_frontier.FrontierWarning) as caught:
+            call()
+        assert [warning.filename for warning in caught if "NaN" in str(warning.message)] == [file]
+
+
+def test_no_progress_bar_is_drawn_into_a_file(capfd, monkeypatch):
+    monkeypatch.setattr(inputs, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
+    FI.expected(*FI.data(), feature=torch.sin, batch_size=8)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_mauve_never_holds_all_distances():
+    output = run_alone("""
+        import torch
+        from benchmarks.measuring import measure
+        from torchmetrics_frontier.functional import mauve
+
+        real, fake = torch.randn(2, 50_000, 64)
+        print(measure(lambda: mauve(real, fake), 1).megabytes)
+    """)
+    assert float(output) < 400
+
+
+def test_a_prd_report_prints_its_two_f_scores():
+    real, fake = torch.arange(1000) % 4, torch.arange(1000) % 2
+    metric = torchmetrics_frontier.PRD()
+    FI.feed(metric.update, real, fake)
+    # Precision is 1 and recall 1/2, which give 65/129 and 65/66.
+    assert str(metric.report()).startswith("PRD: F₈ = 0.5039 (recall), F₁/₈ = 0.984")
 
 
 def test_inference_mode_before_during_or_after(kind):

@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+import pandas as pd
 import pytest
 import torch
 import torch.distributed as dist
@@ -13,6 +14,7 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 
 from tests.kinds import FI, PAIRED, normal, noted
 from tests.test_gilbo import GaussianEncoder
+from torchmetrics_frontier._runtime import collectives
 
 
 def assert_all_equal(values, expected, kind=FI):
@@ -186,6 +188,90 @@ def test_a_repeated_shard_counts_once(kind, ranks, extra):
     values, notes = zip(*ranks.run(task), strict=True)
     assert_all_equal(values, kind.expected(*kind.data()), kind)
     assert all(len(note) == 1 and "global_rank" in note[0] for note in notes)
+
+
+def test_a_rank_that_shares_most_rows_keeps_its_own(groups):
+    real, fake = normal(1450, 4), normal(1450, 4, seed=1)
+    fake[1000:] += 4
+
+    def task(rank):
+        metric = FI.fed(real[rank::2], fake[450:] if rank else fake[:1000])
+        return noted(metric.report)[0], len(metric.scores()[1])
+
+    alone = FI.fed(real, fake).report()
+    for report, num_scores in groups[2].run(task):
+        assert (report.value, report.num_fake, num_scores) == (alone.value, 1450, 1000)
+        assert report.stderr == pytest.approx(alone.stderr)
+    assert alone.value > 0.1
+
+
+STRATIFIED = torch.arange(100).repeat_interleave(2 * (5 + torch.arange(100) % 7))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        STRATIFIED,
+        torch.eye(100)[STRATIFIED],
+        normal(100, 8)[STRATIFIED],
+        torch.eye(200).repeat_interleave(2, 0),
+    ],
+    ids=["labels", "one-hot", "embedded", "one of each"],
+)
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_stratified_shards_are_never_taken_for_repeats(groups, rows, shuffled):
+    def task(rank):
+        part = rows[rank::2]
+        part = part[normal(len(part), seed=rank).argsort()] if shuffled else part
+        report = FI.fed(part, part).report()
+        return report.num_real, report.num_fake
+
+    assert groups[2].run(task) == [(len(rows), len(rows))] * 2
+
+
+def test_labels_drawn_with_one_seed_count_once(groups):
+    real, fake = (30 * normal(2, 2000)).long()
+    values = groups[2].run(lambda rank: noted(FI.fed(real[rank::2], fake).compute)[0])
+    assert_all_equal(values, FI.expected(real, fake))
+
+
+def test_ranks_agree_on_the_origin_and_the_order_of_columns(groups):
+    real, fake = (pd.DataFrame(rows.double().numpy() + 1.7e9, columns=list("abcdef")) for rows in FI.data())
+
+    def task(rank):
+        return FI.fed(*(table.iloc[rank::2, :: 1 - 2 * rank] for table in (real, fake))).compute()
+
+    assert_all_equal(groups[2].run(task), FI.expected(real, fake))
+
+
+def test_ranks_with_swapped_axes_raise_together(groups):
+    errors = groups[2].run(lambda rank: raised(FI.fed(*normal(2, 50, 2 + rank, 3 - rank, seed=rank)).compute))
+    assert len(set(errors)) == 1
+    assert "(2, 3) and `real` on rank 1 has rows of width 6 and shape (3, 2)" in errors[0][1]
+
+
+@pytest.mark.parametrize(
+    ("backends", "wire"), [("cuda:nccl", "cuda:1"), ("cpu:gloo,cuda:nccl", "cpu"), ("xpu:xccl", "xpu")]
+)
+def test_messages_leave_from_the_metrics_device_if_the_backend_needs_one(backends, wire):
+    with mock.patch.object(dist, "get_backend_config", return_value=backends):
+        assert collectives._wire(None, torch.device("cuda:1")) == torch.device(wire)
+
+
+def test_objects_are_sent_with_the_metrics_device_as_the_current_one(groups):
+    def task(rank):
+        with (
+            mock.patch.object(dist, "get_backend_config", return_value="cuda:nccl"),
+            mock.patch("torch.cuda.device") as on,
+        ):
+            world = collectives.connect(torch.device("cpu"), torch.device("cuda", rank), None, None)
+            return (
+                world.gather(lambda: rank),
+                world.reduce(lambda: 1, sum),
+                [str(*call.args) for call in on.call_args_list],
+            )
+
+    assert groups[2].run(task) == [([0, 1], 2, [f"cuda:{rank}"] * 3) for rank in range(2)]
 
 
 def test_each_rank_feeding_the_whole_reference_set(ranks):

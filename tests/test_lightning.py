@@ -27,6 +27,11 @@ def loader(*tensors, batch_size=64):
     return DataLoader(TensorDataset(*tensors), batch_size)
 
 
+def pause_at_exit():
+    """A gloo thread that still frees Lightning's last collective when Python shuts down aborts the process."""
+    atexit.register(time.sleep, 1)
+
+
 class Trainable:
     def __init__(self):
         super().__init__()
@@ -52,8 +57,7 @@ class Logging(Trainable):
 
     def on_fit_end(self):
         if self.trainer.world_size > 1:
-            # A gloo thread that still frees Lightning's last collective when Python shuts down aborts the process.
-            atexit.register(time.sleep, 1)
+            pause_at_exit()
 
 
 class InStandalone(Logging, pytorch_lightning.LightningModule):

@@ -7,7 +7,8 @@ import io
 import os
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from torchmetrics_frontier._runtime.devices import CPU
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -43,11 +46,24 @@ class World:
         return combine([task()])
 
 
-def connect(device: torch.device, group: Any, sync_fn: SyncFunction | None) -> World:
-    """The world of a process group, reached through `sync_fn` if there is one."""
+def connect(device: torch.device, accelerator: torch.device, group: Any, sync_fn: SyncFunction | None) -> World:
+    """The world of a process group, reached through `sync_fn` if there is one.
+
+    It computes on `device`. A backend such as NCCL, which takes no host memory, sends from `accelerator`.
+    """
+    has_peers = position(group)[1] > 1
+    wire = _wire(group, accelerator) if has_peers else accelerator
     if sync_fn is not None:
-        return _FunctionWorld(device, group, sync_fn)
-    return _GroupWorld(device, group) if position(group)[1] > 1 else World(device)
+        return _FunctionWorld(device, wire, group, sync_fn)
+    return _GroupWorld(device, wire, group) if has_peers else World(device)
+
+
+def _wire(group: Any, accelerator: torch.device) -> torch.device:
+    # Every backend is spelled out here, as in "cuda:nccl" or "cpu:gloo,cuda:gloo".
+    kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+    if "cpu" in kinds:
+        return CPU
+    return accelerator if accelerator.type in kinds else torch.device(kinds[0])
 
 
 def position(group: Any) -> tuple[int, int]:
@@ -104,35 +120,42 @@ class _ConnectedWorld(World, ABC):
 
 
 class _GroupWorld(_ConnectedWorld):
-    def __init__(self, device: torch.device, group: Any) -> None:
+    def __init__(self, device: torch.device, wire: torch.device, group: Any) -> None:
         super().__init__(device)
-        self.group = group
+        self.wire, self.group = wire, group
         self.rank, self.size = position(group)
 
     def _all_gather(self, message: bytes) -> list[bytes]:
         messages = [b""] * self.size
-        dist.all_gather_object(messages, message, self.group)
+        with self._on_the_wire():
+            dist.all_gather_object(messages, message, self.group)
         return messages
 
     def _gather_on_first(self, message: bytes) -> list[bytes]:
         messages = [b""] * self.size
-        dist.gather_object(message, messages if self.rank == 0 else None, group=self.group, group_dst=0)
+        with self._on_the_wire():
+            dist.gather_object(message, messages if self.rank == 0 else None, group=self.group, group_dst=0)
         return messages
 
     def _broadcast(self, message: bytes) -> bytes:
         messages = [message]
-        dist.broadcast_object_list(messages, group=self.group, group_src=0)
+        with self._on_the_wire():
+            dist.broadcast_object_list(messages, group=self.group, group_src=0)
         return messages[0]
+
+    @contextmanager
+    def _on_the_wire(self) -> Iterator[None]:
+        """torch sends objects from the current device, which is the first on every rank unless the user has set it."""
+        with nullcontext() if self.wire.index is None else torch.get_device_module(self.wire).device(self.wire):
+            yield
 
 
 class _FunctionWorld(_ConnectedWorld):
     """All traffic goes through torchmetrics' `dist_sync_fn`, an all-gather of tensors."""
 
-    def __init__(self, device: torch.device, group: Any, sync_fn: SyncFunction) -> None:
+    def __init__(self, device: torch.device, wire: torch.device, group: Any, sync_fn: SyncFunction) -> None:
         super().__init__(device)
-        self.group, self.sync_fn, self.wire = group, sync_fn, device
-        if position(group)[1] > 1:
-            self.wire = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+        self.group, self.sync_fn, self.wire = group, sync_fn, wire
         # The function need not use torch.distributed, so only its output can tell this rank's place.
         name = os.urandom(16)
         names = self._all_gather(name)

@@ -5,9 +5,17 @@ import torch
 CPU = torch.device("cpu")
 
 
+def widest_dtype(device: torch.device) -> torch.dtype:
+    """float64, unless the device refuses it, as Apple's MPS does."""
+    try:
+        return torch.empty(0, dtype=torch.float64, device=device).dtype
+    except TypeError:
+        return torch.float32
+
+
 def working_device(device: torch.device) -> torch.device:
-    """Where rows from `device` are processed. Apple's MPS lacks the float64 that the fits need."""
-    return CPU if device.type == "mps" else device
+    """Where rows from `device` are processed. The fits need float64."""
+    return device if widest_dtype(device) == torch.float64 else CPU
 
 
 def block_size(width: int, device: torch.device) -> int:

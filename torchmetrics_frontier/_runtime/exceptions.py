@@ -1,8 +1,11 @@
 """The package's warning and errors."""
 
+import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+
+_NOT_THE_CALLER = ("torchmetrics_frontier", "contextlib", "torch", "torchmetrics", "lightning", "pytorch_lightning")
 
 
 class FrontierWarning(UserWarning):
@@ -17,9 +20,13 @@ class UnscorableError(Exception):
 
 
 def warn(notes: Sequence[str]) -> None:
-    """Emit all that one computation has to say as a single warning."""
-    if notes:
-        warnings.warn(" ".join(notes), FrontierWarning, stacklevel=3)
+    """Emit all that one computation has to say as a single warning, from the user's own line."""
+    if not notes:
+        return
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_CALLER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(" ".join(notes), FrontierWarning, stacklevel=level)
 
 
 @contextmanager

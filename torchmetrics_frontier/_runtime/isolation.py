@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from itertools import chain
 from typing import Any
 
@@ -10,6 +11,10 @@ import numpy as np
 import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
+
+HALF_DTYPES = (torch.float16, torch.bfloat16)
+#: Inside `plain_float32`, what puts the user's precision of products back.
+_precision_override: ContextVar[ExitStack | None] = ContextVar("precision_override", default=None)
 
 
 @contextmanager
@@ -21,15 +26,37 @@ def plain_float32() -> Iterator[None]:
         stack.enter_context(_no_autocast())
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
-        backends: Any = torch.backends
-        for backend in (backends.cuda.matmul, backends.mkldnn.matmul):
-            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-        # torch refuses to read its older setting once the two disagree, so that one changes too if it can be read.
-        with suppress(RuntimeError):
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
-        backends.cuda.matmul.fp32_precision = backends.mkldnn.matmul.fp32_precision = "ieee"
+        override = stack.enter_context(ExitStack())
+        stack.callback(_precision_override.reset, _precision_override.set(override))
+        _use_full_precision(override)
         yield
+
+
+def _use_full_precision(undo: ExitStack) -> None:
+    """Turn off TF32 and bfloat16 in products and convolutions."""
+    backends: Any = torch.backends
+
+    def change(owner: Any, name: str, value: object) -> None:
+        if getattr(owner, name) != value:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+    has_tree = hasattr(backends, "fp32_precision")  # from torch 2.9 on
+    products = [backends.cuda.matmul, backends.mkldnn.matmul] if has_tree else []
+    # torch refuses to read its older setting once the two disagree, so that one changes too if it can be read.
+    with suppress(RuntimeError):
+        if (older := torch.get_float32_matmul_precision()) != "highest":
+            for backend in products:
+                undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            undo.callback(torch.set_float32_matmul_precision, older)
+            torch.set_float32_matmul_precision("highest")
+    if not has_tree:
+        change(backends.cudnn, "allow_tf32", False)
+        return
+    # From the root down, so that a setting that only inherits is never written, and goes on inheriting.
+    layers = [layer for library in (backends.cudnn, backends.mkldnn) for layer in (library.conv, library.rnn)]
+    for backend in (backends, backends.cudnn, *products, *layers):
+        change(backend, "fp32_precision", "ieee")
 
 
 @contextmanager
@@ -53,8 +80,11 @@ def seeded(device: torch.device, *seeds: int) -> Iterator[None]:
         yield
 
 
-def call_frozen(function: Callable[[Any], Any], batch: Any) -> Any:
-    """Call a user's extractor or generator in eval mode, without gradients or autocast, and leave it as found."""
+def call_frozen(function: Callable[[Any], Any], batch: Any, autocast: torch.dtype | None = None) -> Any:
+    """Call a user's extractor or generator in eval mode and without gradients, and leave it as found.
+
+    It runs alike in `update` and in `compute`: with the user's precision of products, and with the `autocast` given.
+    """
     owner = getattr(function, "__self__", function)
     with ExitStack() as stack:
         weight = None
@@ -66,13 +96,19 @@ def call_frozen(function: Callable[[Any], Any], batch: Any) -> Any:
 
         def adapt(tensor: Tensor) -> Tensor:
             if weight is not None:
-                return tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else tensor.dtype)
-            from_autocast = tensor.dtype in (torch.float16, torch.bfloat16) and _autocast_devices()
+                return tensor.to(weight.dtype if tensor.is_floating_point() else tensor.dtype).to(weight.device)
+            from_autocast = tensor.dtype in HALF_DTYPES and _autocast_devices()
             return tensor.float() if from_autocast else tensor
 
         batch = apply_to_collection(batch, Tensor, adapt)
-        with torch.no_grad(), _no_autocast():
-            return function(batch)
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(_no_autocast())
+        if autocast is not None:
+            stack.enter_context(torch.autocast(batch.device.type, autocast))
+        if (override := _precision_override.get()) is not None:
+            override.close()
+            stack.callback(_use_full_precision, override)
+        return function(batch)
 
 
 def _autocast_devices() -> list[str]:

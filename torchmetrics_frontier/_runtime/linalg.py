@@ -83,7 +83,12 @@ def as_targets(points: Tensor, dtype: torch.dtype) -> Tensor:
 def nearest(queries: Tensor, targets: Tensor) -> Tensor:
     """The index of each query's nearest target, without holding all distances at once."""
     size = max(256, block_size(targets.shape[1] // 2 + 1, queries.device))
-    return torch.cat([argmin(block @ targets) for block in queries.split(size)])
+    # Allocated once: small results between the large products would keep the heap from reusing their memory.
+    indices = torch.empty(len(queries), dtype=torch.int64, device=queries.device)
+    distances = queries.new_empty(min(size, len(queries)), targets.shape[1])
+    for block, result in zip(queries.split(size), indices.split(size), strict=True):
+        result.copy_(argmin(torch.matmul(block, targets, out=distances[: len(block)])))
+    return indices
 
 
 def argmin(distances: Tensor) -> Tensor:

@@ -1,24 +1,26 @@
 """Adds the metrics to a Lightning run without an edit to the model."""
 
-import copy
+import time
+import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from importlib.util import find_spec
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning
-import torch
-from torchmetrics import MetricCollection
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.isolation import seeded
-from torchmetrics_frontier.comparison.report import TwoSampleReport
+from torchmetrics_frontier.callbacks import strategies
+from torchmetrics_frontier.callbacks.batches import Finder, finder_for, loader_at
+from torchmetrics_frontier.callbacks.evaluation import Evaluation, Report
+from torchmetrics_frontier.callbacks.history import History
+from torchmetrics_frontier.callbacks.mailbox import Mailbox
 from torchmetrics_frontier.data.inputs import Feature, count_samples
-from torchmetrics_frontier.information.report import GILBOReport
-from torchmetrics_frontier.metrics.divergence_frontier import DivergenceFrontier
+from torchmetrics_frontier.information.generation import SHARDED_GENERATOR
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
-from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
+from torchmetrics_frontier.metrics.naming import AnyMetric, by_name
 
 if TYPE_CHECKING or find_spec("lightning") is None:
     _Callback = pytorch_lightning.Callback
@@ -29,40 +31,7 @@ else:
         """Each of Lightning's two namespaces accepts only its own callbacks."""
 
 
-AnyMetric = TwoSampleMetric[Any, Any] | GILBO
-Report = TwoSampleReport | GILBOReport
-_SHORT_NAMES: dict[type, str] = {FrontierIntegral: "fi", DivergenceFrontier: "frontier"}
-_LOGGED_PARTS = {"FrontierIntegral": ("stderr", "missing", "excess", "coarse"), "DivergenceFrontier": ("coarse",)}
-
-
-class _Evaluation:
-    """One loader's own copies of the metrics. Members with one extractor share its pass and its rows."""
-
-    def __init__(self, metrics: Mapping[str, AnyMetric]) -> None:
-        self.metrics = {name: _copy_sharing_modules(metric) for name, metric in metrics.items()}
-        two_sample = [metric for metric in self.metrics.values() if isinstance(metric, TwoSampleMetric)]
-        self.two_sample = MetricCollection({f"member{index}": metric for index, metric in enumerate(two_sample)})
-        self.gilbos = [metric for metric in self.metrics.values() if isinstance(metric, GILBO)]
-        self.keeps_real = not any(metric.reset_real_features for metric in two_sample)
-        self.needs_real = True
-
-    def update(self, real: Any, generated: Any) -> None:
-        if self.gilbos:
-            if not (isinstance(generated, tuple) and len(generated) == 2):
-                raise TypeError(f"For GILBO, `sample` must return (samples, latents), got {type(generated).__name__}.")
-            for metric in self.gilbos:
-                metric.update(*generated)
-            generated = generated[0]
-        if self.needs_real:
-            self.two_sample.update(real, real=True)
-        self.two_sample.update(generated, real=False)
-
-    def finish(self) -> dict[str, Report]:
-        reports = {name: metric.report() for name, metric in self.metrics.items()}
-        for metric in self.metrics.values():
-            metric.reset()
-        self.needs_real = not self.keeps_real
-        return reports
+_CHECKPOINT_KEY = "frontier_histories"
 
 
 class FrontierCallback(_Callback):
@@ -76,17 +45,16 @@ class FrontierCallback(_Callback):
             It may draw from the global random generators. They are seeded by rank and batch, so each epoch gets the
             same latents, and are put back afterwards.
         metrics: A metric, a sequence of them, or a dict by name. By default one `FrontierIntegral`, named "fi".
+            One that already holds real rows is compared with those, and not with the loader's.
         feature: The default metric's extractor.
         reset_real_features: The default metric's policy. If all metrics keep their real rows, they are extracted
             only once in each call of the trainer.
         real: A key, an index or a function that finds the real samples in a batch. By default they are the first
-            item of a tuple, or else the whole batch.
+            field of a batch such as (images, labels), or else the whole batch.
         condition: A function of the batch whose result is passed to `sample` in place of `n`, such as class labels.
+        prefix: Goes before each metric's name, as in `val/ema_fi`, to tell several callbacks apart.
         figures: Whether to send figures to the loggers. By default, if matplotlib is installed.
         seed: Chooses the latents.
-
-    Attributes:
-        reports: The latest report of each metric, by its logged name.
     """
 
     def __init__(
@@ -98,6 +66,7 @@ class FrontierCallback(_Callback):
         reset_real_features: bool = True,
         real: str | int | Callable[[Any], Any] | None = None,
         condition: Callable[[Any], Any] | None = None,
+        prefix: str = "",
         figures: bool | None = None,
         seed: int = 0,
     ) -> None:
@@ -109,30 +78,88 @@ class FrontierCallback(_Callback):
             raise ValueError("`feature` and `reset_real_features` are for the default metric. Give them to `metrics`.")
         arguments.optional_callable("condition", condition)
         self.sample, self.real, self.condition, self.seed = sample, real, condition, arguments.seed(seed)
-        self.metrics = _by_name(metrics)
+        self.metrics: dict[str, AnyMetric] = {prefix + name: metric for name, metric in by_name(metrics).items()}
         self.figures = find_spec("matplotlib") is not None if figures is None else arguments.flag("figures", figures)
         if self.figures:
             from torchmetrics_frontier import plotting  # noqa: F401  (fail now, not after the first epoch)
-        self.reports: dict[str, Report] = {}
-        self._evaluations: dict[int, _Evaluation] = {}
-        self._history: dict[str, dict[int, Report]] = {}
+        self._reports: dict[str, Report] = {}
+        self._mailbox = Mailbox()
+        self._forget_run()
+
+    @property
+    def reports(self) -> dict[str, Report]:
+        """The latest report of each metric, by its logged name."""
+        self._reports.update(self._mailbox.collect())
+        return self._reports
+
+    def _forget_run(self) -> None:
+        self._evaluations: dict[int, Evaluation] = {}
+        self._finders: dict[int, Finder] = {}
+        self._histories: dict[str, History] = {}
+        self._run_name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:6]}"
+
+    # Before and after a run
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         # Another call of the trainer may bring other data, so no kept rows carry over.
-        self._evaluations, self._history = {}, {}
+        self._forget_run()
+        self._require_own_names(trainer)
+        self._have_reference = self._find_references(trainer)
+        if any(getattr(metric, "generator", None) is not None for metric in self.metrics.values()):
+            if strategies.shards_the_model(trainer):
+                raise ValueError(SHARDED_GENERATOR)
+            # The generator runs at the end of the epoch, and must do so before averaged weights are swapped out.
+            trainer.callbacks = [self, *(callback for callback in trainer.callbacks if callback is not self)]
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._evaluations = {}
 
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        # Not a `state_dict`, for which Lightning would refuse a second callback without saying how to name it.
+        saved = checkpoint.setdefault(_CHECKPOINT_KEY, {})
+        saved[_state_key(self.metrics)] = {key: history.saved() for key, history in self._histories.items()}
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        saved = checkpoint.get(_CHECKPOINT_KEY, {}).get(_state_key(self.metrics), {})
+        self._histories = {key: History.load(history) for key, history in saved.items()}
+
+    def _require_own_names(self, trainer: Any) -> None:
+        others = [other for other in trainer.callbacks if isinstance(other, FrontierCallback) and other is not self]
+        if shared := [name for name in self.metrics if any(name in other.metrics for other in others)]:
+            raise ValueError(
+                f"Two callbacks have metrics named {shared}, and Lightning would log the mean of their values. "
+                'Give one of them a `prefix="ema_"`, or name its metrics in a dict, as in `metrics={"ema_fi": ...}`.'
+            )
+
+    def _find_references(self, trainer: Any) -> set[str]:
+        """The metrics that came with real rows on any rank."""
+        held = {name: {stream for stream, rows in m.metric_state.items() if rows} for name, m in self.metrics.items()}
+        if used := [name for name, streams in held.items() if streams - {"real"}]:
+            raise ValueError(f"The metrics {used} already hold generated samples. Call their `reset()` first.")
+        by_rank = strategies.gather_integers(trainer, [len(streams) for streams in held.values()])
+        return {name for name, *counts in zip(held, *by_rank, strict=True) if any(counts)}
+
+    # One epoch
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        if strategies.shards_the_model(trainer):
+            _require_equal_batches(trainer)
+
+    on_test_start = on_validation_start
+
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        real = self._find_real(batch)
+        real = self._finder(trainer, batch, dataloader_idx)(batch)
         request = count_samples(real) if self.condition is None else self.condition(batch)
-        stream = self.seed, trainer.global_rank, dataloader_idx, batch_idx
-        with seeded(pl_module.device, *stream), trainer.precision_plugin.forward_context():
-            generated = self.sample(pl_module, request)
-        self._evaluation(dataloader_idx, pl_module).update(real, generated)
+        evaluation = self._evaluation(dataloader_idx, pl_module)
+        stream = self.seed, strategies.data_position(trainer)[0], dataloader_idx, batch_idx
+        # The metrics are fed in the same context, so that they see in which precision the samples were made.
+        with trainer.precision_plugin.forward_context():
+            with seeded(pl_module.device, *stream):
+                generated = strategies.call_with_weights(trainer, pl_module, lambda: self.sample(pl_module, request))
+            evaluation.update_fake(generated)
+            evaluation.update_real(real)
 
     on_test_batch_end = on_validation_batch_end
 
@@ -145,64 +172,69 @@ class FrontierCallback(_Callback):
     def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._finish(trainer, pl_module, "test")
 
-    def _evaluation(self, loader: int, pl_module: Any) -> _Evaluation:
+    def _evaluation(self, loader: int, pl_module: Any) -> Evaluation:
         if loader not in self._evaluations:
-            self._evaluations[loader] = _Evaluation({n: m.to(pl_module.device) for n, m in self.metrics.items()})
+            on_device = {name: metric.to(pl_module.device) for name, metric in self.metrics.items()}
+            self._evaluations[loader] = Evaluation(on_device, self._have_reference)
         return self._evaluations[loader]
 
-    def _find_real(self, batch: Any) -> Any:
+    def _finder(self, trainer: Any, batch: Any, loader: int) -> Finder:
         if self.real is not None:
-            return self.real(batch) if callable(self.real) else batch[self.real]
-        is_tuple = isinstance(batch, tuple | list) and not all(isinstance(item, str) for item in batch)
-        return batch[0] if is_tuple else batch
+            return self.real if callable(self.real) else itemgetter(self.real)
+        if loader not in self._finders:
+            if isinstance(batch, Mapping) and any(
+                m.feature is None for m in self.metrics.values() if not isinstance(m, GILBO)
+            ):
+                raise TypeError(
+                    f"The batch is a dict. Pass the key of the real samples as `real=`: one of {list(batch)}."
+                )
+            loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+            self._finders[loader] = finder_for(batch, loader_at(loaders, loader))
+        return self._finders[loader]
 
     def _finish(self, trainer: Any, pl_module: Any, stage: str) -> None:
         # A rank may have had no batch of some loader, but must still take part.
-        highest = torch.tensor(max(self._evaluations, default=0), device=pl_module.device)
-        num_loaders = 1 + int(trainer.strategy.reduce(highest, reduce_op="max"))
-        for loader in range(num_loaders):
-            suffix = f"/dataloader_{loader}" if num_loaders > 1 else ""
-            for name, report in self._evaluation(loader, pl_module).finish().items():
-                key = f"{stage}/{name}{suffix}"
-                self.reports[key] = report
-                for part, value in _scalars(report).items():
+        (highest,) = max(strategies.gather_integers(trainer, [max(self._evaluations, default=0)]))
+        for loader in range(highest + 1):
+            suffix = f"/dataloader_{loader}" if highest else ""
+            reports = self._evaluation(loader, pl_module).finish(not strategies.repeats_another_rank(trainer))
+            for name, report in reports.items():
+                for part, value in _scalars(report, self.metrics[name]).items():
                     # Every rank has this value already. Syncing only spares the user Lightning's warning.
                     pl_module.log(f"{stage}/{name}{part}{suffix}", value, sync_dist=True)
-                if self.figures and trainer.is_global_zero and trainer.loggers:
-                    self._log_figures(trainer, key, report, self.metrics[name].higher_is_better)
+                self._publish(trainer, f"{stage}/{name}{suffix}", report, self.metrics[name].higher_is_better)
 
-    def _log_figures(self, trainer: Any, key: str, report: Report, higher_is_better: bool | None) -> None:
-        from torchmetrics_frontier.callbacks.figures import log_figures
+    def _publish(self, trainer: Any, key: str, report: Report, higher_is_better: bool | None) -> None:
+        # The step at which Lightning logs scalars. `global_step` runs ahead of it if there are several optimizers.
+        step = trainer.fit_loop.epoch_loop._batches_that_stepped
+        history = self._histories.setdefault(key, History())
+        history.add(step, report)
+        self.reports[key] = report
+        if trainer.local_rank == 0:
+            self._mailbox.post(key, report)
+        if self.figures and trainer.is_global_zero and trainer.loggers:
+            from torchmetrics_frontier.callbacks import figures
 
-        history = self._history.setdefault(key, {})
-        # The fitted cells are left out, or a long run would hold on to those of every epoch.
-        history[trainer.global_step] = (
-            replace(report, quantizer=None) if isinstance(report, TwoSampleReport) else report
+            drawn = figures.draw(history, key, higher_is_better)
+            figures.send({f"{key}_{kind}": figure for kind, figure in drawn.items()}, step, trainer, self._run_name)
+
+
+def _state_key(metrics: Mapping[str, AnyMetric]) -> str:
+    return ", ".join(sorted(metrics))
+
+
+def _require_equal_batches(trainer: Any) -> None:
+    batches = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
+    by_rank = strategies.gather_integers(trainer, [min(count, 2**62) for count in batches])
+    if any(counts != by_rank[0] for counts in by_rank):
+        raise ValueError(
+            f"A sharded model samples on all ranks together, but they have {by_rank} batches. "
+            "Give them equally many, as `DistributedSampler` does."
         )
-        log_figures(trainer, key, history, higher_is_better)
 
 
-def _by_name(metrics: Any) -> dict[str, AnyMetric]:
-    if isinstance(metrics, Mapping | MetricCollection):
-        named = list(metrics.items())
-    else:
-        listed = metrics if isinstance(metrics, Sequence) else [metrics]
-        named = [(_SHORT_NAMES.get(type(metric), type(metric).__name__.lower()), metric) for metric in listed]
-    if not named or not all(isinstance(metric, TwoSampleMetric | GILBO) for _, metric in named):
-        raise TypeError(f"`metrics` must hold metrics of torchmetrics_frontier, got {metrics!r}.")
-    if len(dict(named)) < len(named):
-        raise ValueError("`metrics` holds two of one class. Pass a dict, to give each a name.")
-    return dict(named)
-
-
-def _copy_sharing_modules(metric: AnyMetric) -> AnyMetric:
-    shared = [metric.feature, metric.process_group, getattr(metric, "generator", None)]
-    return copy.deepcopy(metric, {id(item): item for item in shared})
-
-
-def _scalars(report: Report) -> dict[str, float]:
+def _scalars(report: Report, metric: AnyMetric) -> dict[str, float]:
     """By the suffix of their logged name."""
     if not isinstance(report.value, float):
         return {}
-    parts = _LOGGED_PARTS.get(report.name, ()) if isinstance(report, TwoSampleReport) else ("stderr",)
-    return {"": report.value} | {f"_{part}": getattr(report, part) for part in parts}
+    return {"": report.value} | {f"_{part}": getattr(report, part) for part in metric.logged_parts}

@@ -61,7 +61,7 @@ def _extreme_rows(evaluation: Evaluation, world: World) -> list[tuple[Example, .
     scores = evaluation.scores()
 
     def local_extremes(side: str, sign: int) -> dict[tuple[float, int], Example]:
-        shard = evaluation.sets[side].counted
+        shard = evaluation.sets[side].shard
         values = sign * scores[side][shard.positions]
         chosen = np.argsort(values, kind="stable")[:_NUM_EXAMPLES]
         return {(values[i], int(shard.distinct[i])): Example(world.rank, int(shard.positions[i])) for i in chosen}
@@ -87,12 +87,12 @@ def _worst_cells(evaluation: Evaluation, world: World) -> list[tuple[Cell, ...]]
     worst = {"real": order[(p > q)[order]][:_NUM_CELLS].tolist(), "fake": order[(p < q)[order]][:_NUM_CELLS].tolist()}
 
     def local_examples() -> dict[int, list[Example]]:
-        return {
-            index: [Example(world.rank, int(i)) for i in np.flatnonzero(cells[0] == index)[:_NUM_EXAMPLES]]
-            for side, cells in evaluation.shown.local_cells.items()
-            if evaluation.sets[side].is_counted
-            for index in worst[side]
-        }
+        examples = {}
+        for side, cells in evaluation.shown.local_cells.items():
+            for index in worst[side]:
+                positions = np.flatnonzero((cells[0] == index) & evaluation.sets[side].shard.is_counted)
+                examples[index] = [Example(world.rank, int(position)) for position in positions[:_NUM_EXAMPLES]]
+        return examples
 
     by_rank = world.gather(local_examples)
 

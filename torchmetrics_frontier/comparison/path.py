@@ -14,7 +14,7 @@ from torchmetrics_frontier.comparison.presets import Preset
 from torchmetrics_frontier.comparison.report import FrontierIntegralReport, TwoSampleReport
 from torchmetrics_frontier.comparison.uncertainty import standard_error
 from torchmetrics_frontier.data.rows import Rows
-from torchmetrics_frontier.data.sample_sets import SampleSets, notes_on_repeats, prepare, require_alike
+from torchmetrics_frontier.data.sample_sets import SampleSets, notes_on_repeats, prepare
 from torchmetrics_frontier.estimation.cells import finds_more
 from torchmetrics_frontier.estimation.integral import IntegralScore
 from torchmetrics_frontier.estimation.permutation import too_alike
@@ -41,7 +41,7 @@ class Measure:
 
     def evaluate(self, rows: Mapping[str, Rows], world: World) -> Evaluation:
         """All that does not depend on the score."""
-        sets = prepare(rows, world)
+        sets = prepare(rows, world, self.preset.method.fitted_frame)
         try:
             _require_scorable(sets)
             return _quantize(sets, self.preset, world)
@@ -75,14 +75,14 @@ class IntegralMeasure(DivergenceMeasure):
     score: IntegralScore
 
     def report(self, evaluation: Evaluation, world: World) -> FrontierIntegralReport:
-        shared, value = vars(super().report(evaluation, world)), evaluation.limited(self.score)
+        shared = vars(super().report(evaluation, world))
+        value = shared["value"]
         missing = value * self.score.missing_share(evaluation.runs)
-        stderr = standard_error(evaluation, self.score, world)
+        stderr = standard_error(value, evaluation, self.score, world)
         return FrontierIntegralReport(**shared, stderr=stderr, missing=missing, excess=value - missing)
 
 
 def _require_scorable(sets: SampleSets) -> None:
-    require_alike({f"`{name}`": rows.first for name, rows in sets.items() if rows.size})
     if any(rows.non_finite for rows in sets.values()):
         counts = " and ".join(f"{rows.non_finite} of {rows.size} {name}" for name, rows in sets.items())
         raise UnscorableError(f"{counts} rows are not finite")
@@ -92,13 +92,13 @@ def _require_scorable(sets: SampleSets) -> None:
 
 
 def _quantize(sets: SampleSets, preset: Preset, world: World) -> Evaluation:
-    plan, layout = preset.plan(min(rows.size for rows in sets.values())), sets["real"].first.layout
+    plan, layout = preset.plan(min(rows.size for rows in sets.values())), sets["real"].layout
     sample = select(sets, preset.method.sample_size(plan.num_cells, layout), plan.num_cells, plan.seed, world)
     quantizer = preset.method.suited_to(sample, plan, layout)
-    fitted, shown = _fit_and_count(quantizer, sample, plan, layout)
+    fitted, shown = _fit_and_count(quantizer, sample, plan)
 
     impartial = quantizer.impartial(sample, plan, layout)
-    coarse = shown if impartial is quantizer else _fit_and_count(impartial, sample, plan, layout)[1]
+    coarse = shown if impartial is quantizer else _fit_and_count(impartial, sample, plan)[1]
     coarse = coarse.with_single_rows_joined() if plan.corrects_bias else coarse
     refinement = impartial.refine(sample, plan, coarse)
     best = refinement.tally if finds_more(as_runs(refinement.tally), as_runs(coarse)) else coarse
@@ -109,9 +109,10 @@ def _quantize(sets: SampleSets, preset: Preset, world: World) -> Evaluation:
     return Evaluation(notes, sets, fitted, preset.method.is_blind, shown, coarse, refinement, best)
 
 
-def _fit_and_count(quantizer: Quantizer, sample: Sample, plan: Plan, layout: str) -> tuple[FittedQuantizer, Tally]:
+def _fit_and_count(quantizer: Quantizer, sample: Sample, plan: Plan) -> tuple[FittedQuantizer, Tally]:
     sets, world = sample.sets, sample.world
     projection = quantizer.fit_projection(sample, plan)
     points = world.run(lambda: {name: rows.with_rows(projection(rows.shard.rows)) for name, rows in sets.items()})
     cells = quantizer.fit(sample.of(points), plan, projection.dtype)
-    return quantizer.for_reuse(layout, projection, cells, sample), count(assign(cells, points, world), sets, world)
+    fitted = quantizer.for_reuse(sets["real"].frame, projection, cells, sample)
+    return fitted, count(assign(cells, points, world), sets, world)

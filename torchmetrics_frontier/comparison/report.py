@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torchmetrics_frontier._runtime.serialization import NOT_DATA, Report
 from torchmetrics_frontier.comparison.evaluation import Curve, Value
+from torchmetrics_frontier.estimation.curves import PRDCurve
 from torchmetrics_frontier.quantization.learned.ceiling import FAR
 from torchmetrics_frontier.quantization.protocol import FittedQuantizer
 
@@ -106,6 +107,9 @@ class TwoSampleReport(Report):
     def _headline(self) -> list[str]:
         if isinstance(self.value, float):
             return [f"{self.name}: {self.value:.4f}"]
+        if isinstance(self.value, PRDCurve):
+            recall, precision = self.value.f_beta(8), self.value.f_beta(1 / 8)
+            return [f"{self.name}: F₈ = {recall:.4f} (recall), F₁/₈ = {precision:.4f} (precision)"]
         ranges = [
             f"{name.replace('_', ' ')} up to {column.max():.4f}"
             for name, column in zip(self.value._fields[:2], self.value, strict=False)

@@ -11,11 +11,10 @@ from torchmetrics_frontier.estimation.integral import IntegralScore, jackknife
 from torchmetrics_frontier.quantization.counting import Tally
 
 
-def standard_error(evaluation: Evaluation, score: IntegralScore, world: World) -> float:
+def standard_error(value: float, evaluation: Evaluation, score: IntegralScore, world: World) -> float:
     """That of whichever part gives the value: the best cells, or for a far model the coarse cells or the limit."""
     if not evaluation.runs:
         return math.nan
-    value = evaluation.limited(score)
     if value == score(evaluation.runs):
         return _jackknife_error(evaluation.best, evaluation.sets, world)
     error = _jackknife_error(evaluation.coarse, evaluation.sets, world)
@@ -31,8 +30,7 @@ def _jackknife_error(tally: Tally, sets: SampleSets, world: World) -> float:
     influences = [dict(zip(SIDES, jackknife(run).influences, strict=True)) for run in as_runs(tally)]
 
     def local_variance() -> float:
-        counted = [side for side in SIDES if sets[side].is_counted]
-        by_side = (tally.look_up(side, [run[side] for run in influences]) for side in counted)
-        return float(sum(np.square(rows).sum() for rows in by_side))
+        by_side = {side: tally.look_up(side, [run[side] for run in influences]) for side in tally.local_cells}
+        return float(sum(np.square(rows[sets[side].shard.is_counted]).sum() for side, rows in by_side.items()))
 
     return math.sqrt(sum(world.gather(local_variance)))

@@ -1,5 +1,7 @@
 """64-bit keys of row contents. They pick and order samples, so results do not depend on the order of the rows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -29,12 +31,11 @@ def fingerprint(rows: Rows) -> tuple[Keys, int]:
     if not rows:
         return np.empty(0, np.uint64), 0
     if not rows.first.is_floating_point():
-        return scramble(torch.cat(rows.batches).cpu().numpy().view(np.uint64)), 0
+        return scramble(rows.as_tensor().cpu().numpy().view(np.uint64)), 0
 
     width, device = rows.width, rows.first.device
     size = min(len(rows), block_size(2 * width, device))
-    factors = scramble(np.arange((width + 1) // 2, dtype=np.uint64)) | np.uint64(1)
-    weights = torch.from_numpy(factors.view(np.int64)).to(device)
+    weights = _weights((width + 1) // 2, device)
     values = torch.zeros(size, 2 * len(weights), dtype=torch.float32, device=device)
     mixed = torch.empty(size, len(weights), dtype=torch.int64, device=device)
     sums = torch.empty(len(rows), dtype=torch.int64, device=device)
@@ -44,15 +45,33 @@ def fingerprint(rows: Rows) -> tuple[Keys, int]:
         count = len(block)
         torch.add(block, 0.0, out=values[:count, :width])  # turns -0.0 into 0.0
         torch.sum(values[:count], 1, out=block_totals)
-        words = values[:count].view(torch.int64)
-        # Without the shift, flipping two signs would leave the weighted sum unchanged.
-        shifted = torch.bitwise_right_shift(words, 29, out=mixed[:count])
-        torch.sum(shifted.bitwise_xor_(words).mul_(weights), 1, out=block_sums)
+        _weighted_sums(values[:count].view(torch.int64), weights, mixed[:count], block_sums)
 
     keys, finite_total = torch.stack([sums, totals.isfinite().long()]).cpu().numpy()
     # A total can also overflow, so it only tells when to look closely.
     non_finite = 0 if finite_total.all() else int(rows.map(_is_not_finite, size).sum())
     return scramble(keys.view(np.uint64)), non_finite
+
+
+def wide_keys(blocks: Iterable[Tensor]) -> Keys:
+    """The key of each row of some flat blocks, from all the digits that float64 holds."""
+    sums, weights = [], None
+    for block in blocks:
+        words = (block.double() + 0.0).contiguous().view(torch.int64)
+        weights = _weights(words.shape[1], words.device) if weights is None else weights
+        sums.append(_weighted_sums(words, weights))
+    return scramble(torch.cat(sums).cpu().numpy().view(np.uint64))
+
+
+def _weights(count: int, device: torch.device) -> Tensor:
+    factors = scramble(np.arange(count, dtype=np.uint64)) | np.uint64(1)
+    return torch.from_numpy(factors.view(np.int64)).to(device)
+
+
+def _weighted_sums(words: Tensor, weights: Tensor, scratch: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    # Without the shift, flipping two signs would leave the weighted sum unchanged.
+    shifted = torch.bitwise_right_shift(words, 29, out=scratch)
+    return torch.sum(shifted.bitwise_xor_(words).mul_(weights), 1, out=out)
 
 
 def _is_not_finite(block: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Samples as rows: conversion, storage in batches, and block-wise reading."""
+"""Samples as rows: storage in batches, and block-wise reading."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,38 +9,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchmetrics_frontier.data.layout import Layout
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
-LABELS = "category labels"
+#: float32 cannot hold every value of these dtypes, so they are stored in ones that can.
+_WIDE_DTYPES = {
+    torch.float64: torch.float64,
+    torch.int32: torch.int32,
+    torch.int64: torch.int64,
+    torch.uint32: torch.int64,
+    torch.uint64: torch.float64,
+}
 
 
-def as_batch(data: Any, name: str) -> Tensor:
-    """View `data` as a real tensor with one sample per entry of its first dimension. Copies only if it must."""
-    if not isinstance(data, Tensor):
-        has_tensors = isinstance(data, list | tuple) and any(isinstance(item, Tensor) and item.ndim for item in data)
-        array = np.asarray(None if has_tensors else data)
-        if array.dtype.kind not in "biuf":
-            raise TypeError(
-                f"{name} must be one tensor or array of real numbers, got {type(data).__name__}. "
-                "Use `feature=` to map anything else to one."
-            )
-        data = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
-    batch: Tensor = data.detach()
-    if batch.is_complex():
-        raise TypeError(f"{name} must be real, got {batch.dtype}. `torch.view_as_real` converts it.")
-    if batch.ndim == 0 or (len(batch) and not batch.numel()):
-        raise ValueError(f"{name} must have shape (n,) or (n, ...) with some values per sample, got {batch.shape}.")
-    return batch.to_dense()
-
-
-def stored_dtype(batch: Tensor) -> torch.dtype:
-    """int64 for category labels, which are integers of shape (n,), and float32 for everything else."""
-    return torch.int64 if batch.ndim == 1 and not batch.is_floating_point() else torch.float32
-
-
-def compact_copy(batch: Tensor, device: torch.device) -> Tensor:
-    """A copy in the stored dtype that shares no memory with `batch`."""
-    return allocate(batch.shape, stored_dtype(batch), device).copy_(batch)
+def _stored_dtype(batch: Tensor, layout: Layout) -> torch.dtype:
+    return torch.int64 if layout.is_labels else _WIDE_DTYPES.get(batch.dtype, torch.float32)
 
 
 def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -54,32 +38,33 @@ def allocate_like(tensor: Tensor) -> Tensor:
     return allocate(tensor.shape, tensor.dtype, tensor.device)
 
 
-def layout(batch: Tensor) -> str:
-    """What must agree between all batches that are compared, in words."""
-    return LABELS if stored_dtype(batch) == torch.int64 else f"rows of width {math.prod(batch.shape[1:])}"
-
-
 class Rows:
-    """An immutable sequence of rows, held in the batches in which they came."""
+    """An immutable sequence of rows, held in the batches in which they came. `nbytes` is their size once stored."""
 
-    def __init__(self, batches: Iterable[Tensor] = ()) -> None:
+    def __init__(self, batches: Iterable[Tensor] = (), layout: Layout | None = None) -> None:
         self._list = [batch for batch in batches if len(batch)]
         self._num_batches = len(self._list)
         self._length = sum(map(len, self._list))
+        self.layout = layout or (Layout.of(self.first) if self._list else Layout())
+        self.nbytes = sum(batch.numel() * _stored_dtype(batch, self.layout).itemsize for batch in self._list)
 
-    def extended(self, batch: Tensor) -> "Rows":
-        """These rows and a non-empty batch, in constant time: the result shares this list and sees more of it."""
-        longer = Rows()
+    def extended(self, other: "Rows") -> "Rows":
+        """These rows and then the `other`, in time for those alone: the result shares this list and sees more of it."""
+        if not (self and other):
+            return self or other
+        longer = Rows(layout=self.layout.joined(other.layout))
+        added = other.arranged(longer.layout).batches
         longer._list = self._list if len(self._list) == self._num_batches else self.batches
-        longer._list.append(batch)
-        longer._num_batches, longer._length = self._num_batches + 1, self._length + len(batch)
+        longer._list += added
+        longer._num_batches, longer._length = len(longer._list), self._length + len(other)
+        longer.nbytes = self.nbytes + other.nbytes
         return longer
 
     def __len__(self) -> int:
         return self._length
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Rows, (self.batches,)
+        return Rows, (self.batches, self.layout)
 
     @property
     def batches(self) -> list[Tensor]:
@@ -87,15 +72,37 @@ class Rows:
 
     @property
     def first(self) -> Tensor:
-        """The first batch, which stands for all in device, dtype and shape."""
+        """The first batch, which stands for all in its device."""
         return self._list[0]
 
     @property
     def width(self) -> int:
-        return math.prod(self.first.shape[1:])
+        return self.layout.width
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether float32 may not hold all values."""
+        return not self.layout.is_labels and any(batch.dtype in _WIDE_DTYPES for batch in self.batches)
 
     def to(self, device: torch.device) -> "Rows":
-        return Rows(batch.to(device) for batch in self.batches)
+        return Rows((batch.to(device) for batch in self.batches), self.layout)
+
+    def copied(self, device: torch.device | None = None) -> "Rows":
+        """A compact copy in dtypes that lose nothing, by default on the same device."""
+        copies = (allocate(b.shape, _stored_dtype(b, self.layout), device or b.device).copy_(b) for b in self.batches)
+        return Rows(copies, self.layout)
+
+    def arranged(self, layout: Layout) -> "Rows":
+        """These rows in a `layout` that has been joined with theirs."""
+        return Rows((layout.arranged(batch, self.layout.columns) for batch in self.batches), layout)
+
+    def as_tensor(self) -> Tensor:
+        """All rows in one tensor of shape (n, ...), in a dtype that holds them."""
+        batches = [batch.reshape(len(batch), *self.layout.shape) for batch in self.batches]
+        if len({batch.dtype for batch in batches}) > 1:
+            dtype = torch.float64 if any(batch.is_floating_point() for batch in batches) else torch.int64
+            batches = [batch.to(dtype) for batch in batches]
+        return torch.cat(batches) if batches else torch.empty(0, dtype=torch.float32)
 
     def blocks(self, size: int) -> Iterator[Tensor]:
         """All rows, flattened, in blocks of `size` that do not depend on how they were batched."""

@@ -35,6 +35,12 @@ class PRDCurve(NamedTuple):
     recall: Tensor
     slopes: Tensor
 
+    def f_beta(self, beta: float) -> float:
+        """The highest F_β on the curve. β = 8 leans to recall, and β = 1/8 to precision."""
+        weight = beta**2
+        # A weighted harmonic mean, which is 0 where either part is.
+        return float(((1 + weight) / (weight / self.recall + 1 / self.precision)).max())
+
 
 class MAUVECurve(NamedTuple):
     """exp(−c·KL(Q‖R)) and exp(−c·KL(P‖R)), from (1, 0) to (0, 1)."""
@@ -141,11 +147,7 @@ class PRDScore:
 
     def __call__(self, runs: Sequence[Counts]) -> float | PRDCurve:
         curve = self.curve(runs)
-        if self.summary is None:
-            return curve
-        weight = self.beta**2
-        # A weighted harmonic mean, which is 0 where either part is.
-        return float(((1 + weight) / (weight / curve.recall + 1 / curve.precision)).max())
+        return curve if self.summary is None else curve.f_beta(self.beta)
 
     def curve(self, runs: Sequence[Counts]) -> PRDCurve:
         slopes = np.tan(np.linspace(1e-10, np.pi / 2 - 1e-10, self.num_angles))

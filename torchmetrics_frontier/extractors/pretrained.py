@@ -1,6 +1,9 @@
 """Loads a frozen model through transformers."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,12 +13,39 @@ from torchmetrics_frontier._runtime.exceptions import needs_extra
 from torchmetrics_frontier._runtime.isolation import seeded
 
 ModelName = str | os.PathLike[str]
+#: Checkpoints may lack these parts, and no features are taken from them then.
+_OPTIONAL_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")
 
 
 def load_model(name: ModelName) -> tuple[Any, set[str]]:
-    """The model in float32 and eval mode, and the names of the weights that its checkpoint lacks."""
+    """The model in float32 and eval mode, and the names of the optional weights that its checkpoint lacks."""
     with needs_extra("models"):
         from transformers import AutoModel
-    with seeded(CPU, 0):
+    with seeded(CPU, 0), _quiet():
         model, loading = AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
-    return model.eval().requires_grad_(False), set(loading["missing_keys"])
+    absent = set(loading["missing_keys"])
+    optional = [*_OPTIONAL_WEIGHTS, "decoder."] if model.config.is_encoder_decoder else _OPTIONAL_WEIGHTS
+    if needed := sorted(key for key in absent if not any(part in key for part in optional)):
+        raise refusal(name, f"its checkpoint lacks {len(needed)} of its weights, such as {needed[0]!r}")
+    return model.eval().requires_grad_(False), absent
+
+
+def refusal(name: ModelName, reason: str) -> ValueError:
+    return ValueError(f"The model {os.fspath(name)!r} cannot be used: {reason}. Pass your own function as `feature=`.")
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Draw no progress bar into a file, and leave out the table of unused weights, which `load_model` checks itself."""
+    from transformers.utils import logging
+
+    verbosity, hides_bars = logging.get_verbosity(), logging.is_progress_bar_enabled() and not sys.stderr.isatty()
+    logging.set_verbosity_error()
+    if hides_bars:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if hides_bars:
+            logging.enable_progress_bar()

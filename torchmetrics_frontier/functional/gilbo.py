@@ -6,13 +6,12 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.devices import CPU, working_device
 from torchmetrics_frontier._runtime.exceptions import warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
-from torchmetrics_frontier.data.inputs import Feature, as_latents, as_rows, check_pairing
-from torchmetrics_frontier.data.rows import Rows
+from torchmetrics_frontier.data.inputs import Feature, as_pairs, as_rows
 from torchmetrics_frontier.functional.outputs import as_output
-from torchmetrics_frontier.information.generation import Generator, dtype_of
+from torchmetrics_frontier.information.generation import Circumstances, Generator
 from torchmetrics_frontier.information.pipeline import estimate
 from torchmetrics_frontier.information.priors import PriorOption
 from torchmetrics_frontier.information.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
@@ -48,12 +47,11 @@ def gilbo(
     """
     recipe = Recipe(prior, encoder, max_steps, seed)
     arguments.optional_callable("generator", generator)
-    latent_rows = as_rows(as_latents(latents), "latents")
-    sample_rows = Rows(batch.float() for batch in as_rows(samples, "samples", feature, batch_size).batches)
-    check_pairing(len(sample_rows), len(latent_rows))
-    device = sample_rows.first.device if sample_rows else CPU
-    fresh = None if generator is None else Generator(generator, dtype_of(latents), feature)
+    pairs = as_pairs(as_rows(samples, "samples", feature, batch_size), latents)
+    device = pairs["samples"].first.device if pairs["samples"] else CPU
+    world = World(working_device(device))
+    fresh = None if generator is None else Generator(generator, feature, Circumstances.of(samples, latents))
     with plain_float32():
-        bound = estimate({"samples": sample_rows, "latents": latent_rows.to(device)}, recipe, fresh, World(device))
+        bound = estimate({name: rows.to(world.device) for name, rows in pairs.items()}, recipe, fresh, world)
     warn(bound.notes)
     return as_output(bound.value, device)

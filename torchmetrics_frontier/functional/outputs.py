@@ -1,22 +1,23 @@
-"""Results as float64 tensors."""
+"""Results as tensors on the user's device."""
 
 from typing import Any, TypeVar, overload
 
 import torch
 from torch import Tensor
 
-from torchmetrics_frontier._runtime.devices import CPU, working_device
+from torchmetrics_frontier._runtime.devices import CPU, widest_dtype
+from torchmetrics_frontier.data.rows import Floats
 from torchmetrics_frontier.estimation.curves import FrontierCurve, PRDCurve
 
 SomeCurve = TypeVar("SomeCurve", bound=FrontierCurve | PRDCurve)
 
 
 @overload
-def as_output(value: float, device: torch.device = CPU) -> Tensor: ...
+def as_output(value: float | Floats, device: torch.device = CPU) -> Tensor: ...
 @overload
 def as_output(value: float | SomeCurve, device: torch.device = CPU) -> Tensor | SomeCurve: ...
 def as_output(value: Any, device: torch.device = CPU) -> Any:
-    """A scalar tensor or a curve of tensors, on `device` so that NCCL can reduce it."""
+    """A tensor or a curve of tensors, on `device` so that Lightning can keep and reduce it there."""
     if isinstance(value, tuple):
-        return type(value)(*(column.to(working_device(device)) for column in value))
-    return torch.tensor(value, dtype=torch.float64, device=working_device(device))
+        return type(value)(*(column.to(widest_dtype(device)).to(device) for column in value))
+    return torch.tensor(value, dtype=widest_dtype(device), device=device)

@@ -61,6 +61,9 @@ def calibration(model: Model, seed: int, world: World) -> Calibration:
 def consistency(model: Model, generator: Generator, count: int, seed: int, world: World) -> Consistency:
     """Generate, encode, draw a latent, regenerate and encode again."""
 
+    if world.size > 1:
+        world.run(generator.require_whole)
+
     def encode(latents: Tensor) -> tuple[Any, Posterior]:
         samples, rows = generator.generate(latents, model.split)
         return samples, model(rows)

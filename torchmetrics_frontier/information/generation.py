@@ -1,40 +1,65 @@
 """A user's generator, as a source of fresh pairs."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchmetrics_frontier._runtime.isolation import call_frozen
-from torchmetrics_frontier.data.inputs import Feature, extract
+from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.isolation import HALF_DTYPES, call_frozen
+from torchmetrics_frontier._runtime.sharding import needs_all_ranks
+from torchmetrics_frontier.data.inputs import Feature, as_numbers, extract
 from torchmetrics_frontier.information.split import Split
+
+SHARDED_GENERATOR = (
+    "GILBO calls `generator` and its `feature` on one rank, where a sharded or DDP module would wait for the others. "
+    "Leave `generator` out, or give it a whole, unwrapped copy of the model."
+)
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """How the pairs that were fed were made. Fresh ones are made alike, or the encoder would learn another channel."""
+
+    dtype: torch.dtype = torch.float32
+    device: torch.device = CPU
+    autocast: torch.dtype | None = None
+
+    @classmethod
+    def of(cls, samples: Any, latents: Any) -> "Circumstances":
+        dtype, device = (latents.dtype, latents.device) if isinstance(latents, Tensor) else (torch.float32, CPU)
+        kind = samples.device.type if isinstance(samples, Tensor) else device.type
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+            return cls(dtype, device, torch.get_autocast_dtype(kind))
+        # Full latents give half samples only under autocast, also if it has ended by now.
+        was_autocast = getattr(samples, "dtype", None) in HALF_DTYPES and dtype not in HALF_DTYPES
+        return cls(dtype, device, samples.dtype if was_autocast else None)
 
 
 @dataclass(frozen=True)
 class Generator:
-    """`function` maps latents in `dtype` to samples, and `feature` maps those to rows."""
+    """`function` maps latents to samples, and `feature` maps those to rows."""
 
     function: Feature
-    dtype: torch.dtype
     feature: Feature | None
+    circumstances: Circumstances
+
+    def require_whole(self) -> None:
+        if needs_all_ranks(self.function) or needs_all_ranks(self.feature):
+            raise ValueError(SHARDED_GENERATOR)
 
     def generate(self, latents: Tensor, split: Split) -> tuple[Any, Tensor]:
         """The samples of flattened `latents`, and their rows."""
+        how, frame = self.circumstances, split.sets["samples"].frame
         # Copies, since the generator may write to its input and reuse its output.
-        samples = call_frozen(self.function, latents.view(-1, *split.latent_shape).to(self.dtype, copy=True))
+        given = latents.view(-1, *split.latent_shape).to(how.dtype, copy=True).to(how.device)
+        samples = call_frozen(self.function, given, how.autocast)
         samples = samples.clone() if isinstance(samples, Tensor) else samples
-        rows = extract(samples, self.feature, "generator(latents)")
-        if len(rows) != len(latents) or rows[0].numel() != math.prod(split.sample_shape):
-            raise ValueError(
-                f"`generator` must give samples like those that were fed, of shape {split.sample_shape}. "
-                f"For {len(latents)} latents it gave shape {tuple(rows.shape)}."
-            )
+        is_half = how.autocast is not None and getattr(samples, "dtype", None) in HALF_DTYPES
+        rows = as_numbers(extract(samples.float() if is_half else samples, self.feature, "generator(latents)"))
+        if len(rows) != len(latents):
+            raise ValueError(f"`generator` must give one sample for each latent, got {len(rows)} for {len(latents)}.")
+        frame.layout.joined(rows.layout, "what was fed", "the output of `generator`")
         # Zeroing a rare overflow only changes what the encoder learns from, so the bound stays valid.
-        return samples, rows.to(latents).reshape(len(rows), -1).nan_to_num(0.0, 0.0, 0.0)
-
-
-def dtype_of(latents: Any) -> torch.dtype:
-    """The dtype in which a generator took these latents, and so will take fresh ones."""
-    return latents.dtype if isinstance(latents, Tensor) and latents.is_floating_point() else torch.float32
+        return samples, frame(rows.to(latents.device)).first.reshape(len(rows), -1).nan_to_num(0.0, 0.0, 0.0)

@@ -23,6 +23,11 @@ class Model:
     prior: Prior
     split: Split
     first_scored: int
+    validation_score: float
+
+    @property
+    def used_generator(self) -> bool:
+        return self.first_scored == 0
 
     def __call__(self, samples: Tensor) -> Posterior:
         return Posterior(self.encoder.heads(samples, self.prior), self.log_weights, self.prior)

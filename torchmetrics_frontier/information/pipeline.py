@@ -5,6 +5,7 @@ prepare → split → fit → score → average
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,18 +27,39 @@ from torchmetrics_frontier.information.recipe import Recipe
 from torchmetrics_frontier.information.split import TRAIN_SHARE, Split, in_order
 
 _BLOCK = 256
+#: The share of their score by which fresh pairs may lead those that were fed. Picking the best fit explains less.
+_SHORTFALL = 0.1
+_OTHER_GENERATOR = (
+    "`generator` does not give samples like those that were fed, so the encoder was fitted without it. "
+    "Its weights or its mode may have changed since, as when averaged weights are swapped out before `compute`."
+)
 
 
 def estimate(rows: Mapping[str, Rows], recipe: Recipe, generator: Generator | None, world: World) -> Bound:
     """The bound for the "samples" and "latents" of all ranks. Every rank must call it."""
-    sets = prepare(rows, world)
+    if generator and world.size > 1:
+        world.run(generator.require_whole)
+    sets = {name: prepare({name: part}, world)[name] for name, part in rows.items()}
     split, notes = Split(sets, recipe.seed, world), notes_on_repeats({"latents": sets["latents"]})
     try:
         split.require_scorable()
     except UnscorableError as error:
         return Bound([str(error), *notes], len(split))
-    model = _fit(split, recipe, generator, world)
-    return _average(world.gather(lambda: _score_own_pairs(model, world)), model, notes)
+
+    def bound_with(source: Generator | None) -> Bound:
+        model = _fit(split, recipe, source, world)
+        return _average(world.gather(lambda: _score_own_pairs(model, world)), model, notes)
+
+    bound = bound_with(generator)
+    if generator and _falls_short_of_fresh_pairs(bound):
+        return replace(bound_with(None), notes=[*notes, _OTHER_GENERATOR])
+    return bound
+
+
+def _falls_short_of_fresh_pairs(bound: Bound) -> bool:
+    assert bound.model is not None
+    expected = bound.model.validation_score
+    return expected - bound.value > _SHORTFALL * (1 + abs(expected)) + 5 * bound.stderr
 
 
 def _fit(split: Split, recipe: Recipe, generator: Generator | None, world: World) -> Model:
@@ -52,7 +74,9 @@ def _fit(split: Split, recipe: Recipe, generator: Generator | None, world: World
             return indices, None, None
         return indices, None if generator else split.samples.take(positions), split.latents.take(positions)
 
-    def fit(parts: list[tuple[Integers, Tensor | None, Tensor | None]]) -> tuple[Any, Tensor, float, TrainingCurve]:
+    def fit(
+        parts: list[tuple[Integers, Tensor | None, Tensor | None]],
+    ) -> tuple[Any, Tensor, float, float, TrainingCurve]:
         latents = in_order([(indices, latents) for indices, _, latents in parts])
         with seeded(world.device, recipe.seed, 0):
             check_distribution(latents, split.groups[:fit_end], prior)
@@ -65,12 +89,12 @@ def _fit(split: Split, recipe: Recipe, generator: Generator | None, world: World
             curve = encoder.fit(task)
             return encoder.fitted_state(), *fit_mixture(encoder, task.validation, prior), curve
 
-    state, log_weights, ceiling, curve = world.reduce(send, fit)
+    state, log_weights, ceiling, score, curve = world.reduce(send, fit)
     with seeded(world.device, recipe.seed, 0):
         encoder = world.run(lambda: recipe.build_encoder(split.sample_shape, prior))
     world.run(lambda: encoder.restore(state))
     # With a generator, the fit has seen none of the pairs that were fed.
-    return Model(encoder, log_weights, ceiling, curve, prior, split, first_scored=0 if generator else fit_end)
+    return Model(encoder, log_weights, ceiling, curve, prior, split, 0 if generator else fit_end, score)
 
 
 def _fresh_task(generator: Generator, split: Split, prior: Prior, recipe: Recipe) -> Task:

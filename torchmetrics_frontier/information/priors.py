@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution, Independent, Normal, Uniform, biject_to, constraints
 
 from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.devices import CPU, widest_dtype
 from torchmetrics_frontier._runtime.isolation import seeded
 
 PriorOption = Literal["normal", "uniform"] | Distribution
@@ -54,7 +55,9 @@ class Prior:
         self.shape, self.dims, self.device = shape, math.prod(shape), device
         self.distribution = _fitted_to(prior, shape)
         self.support = _support(self.distribution)
-        with seeded(device, 0):
+        #: Where the distribution draws, which need not be where the latents are.
+        self.home = _device_of(self.distribution)
+        with seeded(self.home, 0):
             self._like = self.distribution.sample()
         self.is_factorized = not self.distribution.event_shape
         self.charts: dict[str, Chart] = {"latent": self}
@@ -67,12 +70,19 @@ class Prior:
         self.fitting_charts = [name for name in self.charts if not (skip_latent and name == "latent")]
 
     def sample(self, count: int) -> Tensor:
-        return self.to_rows(self.distribution.sample((count,)))
+        if self.home == self.device:
+            return self.to_rows(self.distribution.sample((count,)))
+        with seeded(self.home, int(torch.randint(2**62, ()))):  # only the latents' device has been seeded
+            return self.to_rows(self.distribution.sample((count,)))
 
     def to_events(self, latents: Tensor) -> Tensor:
         """Rows in the shape, dtype and device that the distribution takes."""
         dtype = torch.promote_types(self._like.dtype, torch.float32)
         return latents.to(self._like.device, dtype).reshape(-1, *self._like.shape)
+
+    def to_precise_events(self, rows: Tensor) -> Tensor:
+        """Likewise, but in float64 if the distribution's device has it."""
+        return rows.to(widest_dtype(self._like.device)).to(self._like.device).reshape(-1, *self._like.shape)
 
     def to_rows(self, events: Tensor) -> Tensor:
         return events.reshape(len(events), -1).to(self.device, torch.float32)
@@ -119,12 +129,12 @@ class _NormalChart:
         self.prior = prior
 
     def encode(self, latents: Tensor) -> Tensor:
-        levels = self.prior.distribution.cdf(self.prior.to_events(self.prior.encode(latents)).double())
-        return self.prior.to_rows(torch.special.ndtri(levels.clamp(_TAIL, 1 - _TAIL)))
+        levels = self.prior.distribution.cdf(self.prior.to_precise_events(self.prior.encode(latents)))
+        return self.prior.to_rows(torch.special.ndtri(levels.to(self.prior.device).double().clamp(_TAIL, 1 - _TAIL)))
 
     def decode(self, values: Tensor) -> Tensor:
-        levels = torch.special.ndtr(self.prior.to_events(values).double()).clamp(_TAIL, 1 - _TAIL)
-        return self.prior.to_rows(self.prior.distribution.icdf(levels))
+        levels = torch.special.ndtr(values.double()).clamp(_TAIL, 1 - _TAIL)
+        return self.prior.to_rows(self.prior.distribution.icdf(self.prior.to_precise_events(levels)))
 
     def log_density(self, values: Tensor) -> Tensor:
         return standard_normal_log_density(values).cumsum(1)
@@ -166,6 +176,13 @@ def _fitted_to(prior: Distribution, shape: tuple[int, ...]) -> Distribution:
         raise ValueError(f"`prior` has shape {tuple(own)}, which does not fit latents of shape {shape}.")
     expanded: Distribution = distribution.expand(batch)
     return expanded
+
+
+def _device_of(distribution: Distribution) -> torch.device:
+    for part in vars(distribution).values():
+        if isinstance(part, Tensor | Distribution):
+            return part.device if isinstance(part, Tensor) else _device_of(part)
+    return CPU
 
 
 def _support(distribution: Distribution) -> Any:

@@ -27,7 +27,7 @@ class Split:
     """
 
     def __init__(self, sets: SampleSets, seed: int, world: World) -> None:
-        # Repeated pairs are dropped one by one below, so a rank that repeats another still gives what is its own.
+        # A pair is a repeat only if both its halves are, so repeats are found here and not in either set.
         samples, latents = sets["samples"].shard, sets["latents"].shard
         self.sets, self.samples, self.latents = sets, samples.rows, latents.rows
         by_rank = world.gather(lambda: (latents.keys, samples.keys))
@@ -56,11 +56,11 @@ class Split:
 
     @property
     def sample_shape(self) -> tuple[int, ...]:
-        return self.sets["samples"].first.shape
+        return self.sets["samples"].layout.shape
 
     @property
     def latent_shape(self) -> tuple[int, ...]:
-        return self.sets["latents"].first.shape
+        return self.sets["latents"].layout.shape
 
     @property
     def max_fit_pairs(self) -> int:

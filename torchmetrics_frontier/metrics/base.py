@@ -2,8 +2,7 @@
 
 import inspect
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -16,8 +15,9 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU, working_device
 from torchmetrics_frontier._runtime.exceptions import UnscorableError, warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
-from torchmetrics_frontier.data.inputs import Feature
-from torchmetrics_frontier.data.rows import Rows, compact_copy, layout, stored_dtype
+from torchmetrics_frontier.data.inputs import Feature, read
+from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.metrics import checkpoint
 from torchmetrics_frontier.metrics.host import HostedMetric
 from torchmetrics_frontier.metrics.state import Origin, State, Stream, absent_ranks
@@ -54,6 +54,9 @@ class RowMetric(HostedMetric, Generic[Fit]):
 
     feature_network: ClassVar[str] = "feature"
     streams: ClassVar[tuple[str, ...]]
+    #: What the callback logs the value as, if not the class's name, and the fields of the report that it logs with it.
+    short_name: ClassVar[str] = ""
+    logged_parts: ClassVar[tuple[str, ...]] = ()
     #: Options that may hold a user's module. They stay out of `parameters()`, `train()` and checkpoints.
     _borrowed: ClassVar[tuple[str, ...]] = ("feature",)
     feature: Feature | None
@@ -79,8 +82,8 @@ class RowMetric(HostedMetric, Generic[Fit]):
         """The outcome that reads as NaN."""
 
     @abstractmethod
-    def _check_streams(self, firsts: Mapping[str, Tensor], lengths: Mapping[str, int]) -> None:
-        """Raise if non-empty streams with these first batches and lengths do not belong together."""
+    def _check_streams(self, layouts: Mapping[str, Layout], lengths: Mapping[str, int]) -> None:
+        """Raise if streams of these lengths do not belong together. Those that have rows have a layout."""
 
     # Options
 
@@ -112,23 +115,22 @@ class RowMetric(HostedMetric, Generic[Fit]):
             if isinstance(module := getattr(self, name), nn.Module):
                 module.to(self.device)
 
-    def _append(self, batches: Mapping[str, Tensor]) -> None:
-        staying = {name: s for name, s in self.store.streams.items() if not (s.age and len(batches.get(name, ())))}
-        self._check_room(staying, {name: [batch] for name, batch in batches.items() if len(batch)})
-        device = self._storage_device(next(iter(batches.values())).device)
+    def _append(self, batches: Mapping[str, Rows]) -> None:
         streams = self.store.streams
-        self.store = self.store.changed({n: streams[n].appended(compact_copy(b, device)) for n, b in batches.items()})
+        added = {name: batches.get(name, Rows()) for name in streams}
+        # New rows replace those that were kept over a reset.
+        held = {name: Rows() if stream.age and added[name] else stream.rows for name, stream in streams.items()}
+        layouts = {name: rows.layout for name, rows in held.items() if rows}
+        for name, rows in added.items():
+            if rows:
+                layouts[name] = layouts.get(name, rows.layout).joined(rows.layout, f"`{name}` so far", "this batch")
+        self._check_streams(layouts, {name: len(held[name]) + len(added[name]) for name in streams})
+        self._check_room([*held.values(), *added.values()])
+        device = self._storage_device(next((rows.first.device for rows in batches.values() if rows), CPU))
+        self.store = self.store.changed({n: streams[n].appended(rows.copied(device)) for n, rows in batches.items()})
 
-    def _check_room(self, streams: Mapping[str, Stream], additions: Mapping[str, Sequence[Tensor]]) -> None:
-        firsts = {name: stream.rows.first for name, stream in streams.items() if stream.rows}
-        lengths = Counter({name: len(stream.rows) for name, stream in streams.items()})
-        for name, batches in additions.items():
-            for batch in batches:
-                if layout(firsts.setdefault(name, batch)) != layout(batch):
-                    raise ValueError(f"The metric holds {layout(firsts[name])} as `{name}`, got {layout(batch)}.")
-                lengths[name] += len(batch)
-        self._check_streams(firsts, lengths)
-        needed = sum(lengths[name] * first[0].numel() * stored_dtype(first).itemsize for name, first in firsts.items())
+    def _check_room(self, parts: Iterable[Rows]) -> None:
+        needed = sum(rows.nbytes for rows in parts)
         if needed > self.max_bytes:
             raise ValueError(
                 f"The stored rows would take {needed:,} bytes, more than the limit of `max_bytes={self.max_bytes:,}`. "
@@ -157,17 +159,23 @@ class RowMetric(HostedMetric, Generic[Fit]):
         if isinstance(incoming_state, type(self)):
             incoming = incoming_state.store.streams
         elif isinstance(incoming_state, dict) and set(incoming_state) == set(self.streams):
-            copies = {name: Rows(compact_copy(b, b.device) for b in incoming_state[name]) for name in self.streams}
+            copies = {name: Rows() for name in self.streams}
+            for name, batches in incoming_state.items():
+                for batch in batches:
+                    copies[name] = copies[name].extended(read(batch, f"`{name}`").copied())
             incoming = {name: Stream(rows, bool(rows)) for name, rows in copies.items()}
         else:
             raise ValueError(
                 f"`incoming_state` must be a {type(self).__name__} or a dict with the keys {self.streams}, "
                 f"got {type(incoming_state).__name__}."
             )
-        self._restore({name: stream.merged(incoming[name]) for name, stream in self.store.streams.items()})
+        streams = {name: stream.merged(incoming[name]) for name, stream in self.store.streams.items()}
+        layouts = {name: stream.rows.layout for name, stream in streams.items() if stream.rows}
+        self._check_streams(layouts, {name: len(stream.rows) for name, stream in streams.items()})
+        self._restore(streams)
 
     def _restore(self, streams: Mapping[str, Stream]) -> None:
-        self._check_room({}, {name: stream.rows.batches for name, stream in streams.items()})
+        self._check_room(stream.rows for stream in streams.values())
         store = self.store.changed(streams)
         self.store = store.to(self._storage_device(store.device or CPU))
 

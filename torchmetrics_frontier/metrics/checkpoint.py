@@ -1,24 +1,27 @@
 """The saved form of a state: plain tensors, so that it loads with `weights_only=True`.
 
-Format 1 has `format_version`, and for each stream `<name>` (its rows), `<name>_status` (whether it was fed, and its
-age) and `<name>_origins` (one row per `Origin`).
+Format 2 has `format_version`, and for each stream `<name>` (its rows), `<name>_status` (whether it was fed, and its
+age), `<name>_origins` (one row per `Origin`) and `<name>_columns` (a JSON list of names, as bytes). Format 1 has no
+names, and its rows are float32 or labels.
 """
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmetrics_frontier._runtime.devices import CPU
-from torchmetrics_frontier.data.rows import Rows, compact_copy
+from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.metrics.state import Origin, Stream
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def keys(names: Iterable[str]) -> list[str]:
-    return ["format_version", *(name + suffix for name in names for suffix in ("", "_status", "_origins"))]
+    return ["format_version", *(name + suffix for name in names for suffix in ("", "_status", "_origins", "_columns"))]
 
 
 def save(streams: Mapping[str, Stream], rank: int, world_size: int) -> dict[str, Tensor]:
@@ -28,20 +31,22 @@ def save(streams: Mapping[str, Stream], rank: int, world_size: int) -> dict[str,
         origins = sorted(stream.origins)
         if world_size > 1:
             origins.append(Origin(origins[-1].generation + 1 if origins else 0, rank, world_size, len(stream.rows)))
-        batches = [batch.reshape(-1, *stream.rows.first.shape[1:]) for batch in stream.rows.batches]
-        saved[name] = torch.cat(batches) if batches else torch.empty(0, dtype=torch.float32)
+        saved[name] = stream.rows.as_tensor()
         saved[f"{name}_status"] = torch.tensor([stream.was_fed, stream.age], dtype=torch.int64)
         saved[f"{name}_origins"] = torch.tensor(origins, dtype=torch.int64).reshape(-1, len(Origin._fields))
+        saved[f"{name}_columns"] = _encoded(stream.rows.layout.columns)
     return saved
 
 
-def load(saved: Mapping[str, Any], names: Iterable[str]) -> dict[str, Stream]:
+def load(saved: Mapping[str, Any], names: Sequence[str]) -> dict[str, Stream]:
     """The streams of a saved state, on the CPU."""
     version = int(saved.get("format_version", FORMAT_VERSION))
-    if version != FORMAT_VERSION:
+    if version == 1:
+        saved = {**saved, **{f"{name}_columns": _encoded(()) for name in names}}
+    elif version != FORMAT_VERSION:
         raise ValueError(
             f"This metric state has format version {version}, but this release of torchmetrics_frontier reads only "
-            f"version {FORMAT_VERSION}. Upgrade the package to load it."
+            f"versions up to {FORMAT_VERSION}. Upgrade the package to load it."
         )
     absent = [key for key in keys(names) if key not in saved]
     if absent:
@@ -50,5 +55,10 @@ def load(saved: Mapping[str, Any], names: Iterable[str]) -> dict[str, Stream]:
     for name in names:
         was_fed, age = saved[f"{name}_status"].tolist()
         origins = frozenset(Origin(*origin) for origin in saved[f"{name}_origins"].tolist())
-        streams[name] = Stream(Rows([compact_copy(saved[name], CPU)]), bool(was_fed), age, origins)
+        layout = Layout.of(saved[name], tuple(json.loads(bytes(saved[f"{name}_columns"].tolist()))))
+        streams[name] = Stream(Rows([saved[name].detach()], layout).copied(CPU), bool(was_fed), age, origins)
     return streams
+
+
+def _encoded(names: tuple[str, ...]) -> Tensor:
+    return torch.tensor(list(json.dumps(names).encode()), dtype=torch.uint8)

@@ -41,6 +41,8 @@ class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport
         tensor([0.8219, 0.0050], dtype=torch.float64)
     """
 
+    short_name = "frontier"
+    logged_parts = ("coarse",)
     higher_is_better: bool | None = False
     plot_lower_bound: float | None = 0.0
 

@@ -49,6 +49,8 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
         tensor(0.3064, dtype=torch.float64)
     """
 
+    short_name = "fi"
+    logged_parts = ("stderr", "missing", "excess", "coarse")
     higher_is_better: bool | None = False
     plot_lower_bound: float | None = 0.0
     plot_upper_bound: float | None = 1.0

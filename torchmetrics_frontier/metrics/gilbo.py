@@ -1,19 +1,21 @@
 """The generative information lower bound."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier.data.inputs import Feature, as_latents, check_pairing, extract
+from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier.data.inputs import Feature, as_pairs, check_pairing, extract
+from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.information import diagnostics
 from torchmetrics_frontier.information.encoders.training import TrainingCurve
-from torchmetrics_frontier.information.generation import Generator, dtype_of
+from torchmetrics_frontier.information.generation import Circumstances, Generator
 from torchmetrics_frontier.information.model import Bound, Model
 from torchmetrics_frontier.information.pipeline import estimate
 from torchmetrics_frontier.information.priors import PriorOption
@@ -51,14 +53,14 @@ class GILBO(RowMetric[Bound]):
         TypeError: If an option or a batch has the wrong type.
 
     Example:
-        >>> import torch
-        >>> z, noise = torch.randn(2, 5000, 4, generator=torch.Generator().manual_seed(0))
+        >>>         >>> z, noise = torch.randn(2, 5000, 4, generator=torch.Generator().manual_seed(0))
         >>> metric = GILBO("normal")
         >>> metric.update(z + noise, z)
         >>> round(float(metric.compute()), 1)  # the truth is 2·ln 2
         1.4
     """
 
+    logged_parts = ("stderr",)
     higher_is_better: bool | None = None
     streams = ("samples", "latents")
     _borrowed = ("feature", "generator")
@@ -80,7 +82,7 @@ class GILBO(RowMetric[Bound]):
         recipe = Recipe(prior, encoder, max_steps, seed)
         options = {**vars(recipe), "feature": feature, "generator": generator, "max_bytes": max_bytes}
         super().__init__(options, recipe, (), **kwargs)
-        self._generator_dtype = torch.float32
+        self._circumstances = Circumstances()
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -99,10 +101,10 @@ class GILBO(RowMetric[Bound]):
             samples: Whatever `feature` takes. Without one, a tensor or array of shape (n, ...).
             latents: The draws from the prior that the samples were made from, of shape (n, ...).
         """
-        batch, features = as_latents(latents), extract(samples, self.feature, "samples")
-        check_pairing(len(features), len(batch))
-        self._append({"samples": features.float() if features.ndim == 1 else features, "latents": batch})
-        self._generator_dtype = dtype_of(latents)
+        pairs = as_pairs(extract(samples, self.feature, "samples"), latents)
+        self._append(pairs)
+        if pairs["latents"]:
+            self._circumstances = Circumstances.of(samples, latents)
 
     def compute(self) -> Tensor:
         """The bound for the pairs of all ranks, in float64. Every rank must call it."""
@@ -130,7 +132,7 @@ class GILBO(RowMetric[Bound]):
                 per_dimension=bound.per_dimension,
                 landmarks=marks,
                 training_curve=bound.model.curve if bound.model else TrainingCurve(),
-                used_generator=self.generator is not None,
+                used_generator=bound.model is not None and bound.model.used_generator,
             )
 
     def calibration(self) -> diagnostics.Calibration:
@@ -149,7 +151,7 @@ class GILBO(RowMetric[Bound]):
         if not callable(generator):
             raise TypeError(f"The consistency check needs a `generator` from latents to samples, got {generator!r}.")
         count = arguments.integer("num_samples", num_samples, 1, 100_000)
-        fresh = Generator(generator, self._generator_dtype, self.feature)
+        fresh = self._source(generator)
         with self._fitted() as (bound, world):
             return diagnostics.consistency(_model(bound), fresh, count, self.seed, world)
 
@@ -160,13 +162,17 @@ class GILBO(RowMetric[Bound]):
         return plotting.plot_results(self.report() if val is None else val, "GILBO (nats)", None, ax)
 
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Bound:
-        fresh = None if self.generator is None else Generator(self.generator, self._generator_dtype, self.feature)
+        fresh = None if self.generator is None else self._source(self.generator)
         return estimate(rows, self._recipe, fresh, world)
+
+    def _source(self, generator: Feature) -> Generator:
+        how = self._circumstances
+        return Generator(generator, self.feature, how if self.device == CPU else replace(how, device=self.device))
 
     def _unscored(self, notes: list[str]) -> Bound:
         return Bound(notes)
 
-    def _check_streams(self, firsts: Mapping[str, Tensor], lengths: Mapping[str, int]) -> None:
+    def _check_streams(self, layouts: Mapping[str, Layout], lengths: Mapping[str, int]) -> None:
         check_pairing(lengths["samples"], lengths["latents"])
 
 

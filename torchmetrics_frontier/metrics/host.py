@@ -95,7 +95,8 @@ class HostedMetric(Metric):
         """The ranks that `compute` covers."""
         is_synced = self._link is not None
         with self.sync_context(should_sync=self.sync_on_compute and not is_synced, should_unsync=not is_synced):
-            return World(device) if self._link is None else collectives.connect(device, *self._link)
+            accelerator = device if self.device == CPU else self.device
+            return World(device) if self._link is None else collectives.connect(device, accelerator, *self._link)
 
     def sync(
         self,

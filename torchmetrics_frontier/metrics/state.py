@@ -44,9 +44,9 @@ class Stream:
     age: int = 0
     origins: frozenset[Origin] = frozenset()
 
-    def appended(self, batch: torch.Tensor) -> "Stream":
+    def appended(self, batch: Rows) -> "Stream":
         """Add a batch. The first one after a reset replaces the rows that were kept."""
-        if not len(batch):
+        if not batch:
             return replace(self, was_fed=True)
         base = Stream() if self.age else self
         return Stream(base.rows.extended(batch), True, 0, base.origins)
@@ -58,7 +58,7 @@ class Stream:
         """The rows of both, except that newer rows replace kept ones."""
         if self.rows and other.rows and self.age != other.age:
             return self if self.age < other.age else other
-        rows, age = Rows(self.rows.batches + other.rows.batches), self.age if self.rows else other.age
+        rows, age = self.rows.extended(other.rows), self.age if self.rows else other.age
         return Stream(rows, self.was_fed or other.was_fed, age, self.origins | other.origins)
 
 

@@ -3,17 +3,16 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-import torch
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier._runtime.devices import working_device
 from torchmetrics_frontier.comparison.evaluation import SIDES, Evaluation
 from torchmetrics_frontier.comparison.path import Measure
 from torchmetrics_frontier.comparison.report import TwoSampleReport
 from torchmetrics_frontier.data.inputs import Feature, extract
-from torchmetrics_frontier.data.rows import Rows, layout
+from torchmetrics_frontier.data.layout import Layout, common_layout
+from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.metrics.base import RowMetric
 
@@ -45,7 +44,7 @@ class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
         """Store a copy of one batch's features.
 
         Args:
-            samples: Whatever `feature` takes. Without one, a tensor or array of shape (n, ...).
+            samples: Whatever `feature` takes. Without one, a tensor or array of shape (n, ...), or a table.
             real: Whether the batch is real or generated.
         """
         if not isinstance(real, bool):
@@ -72,8 +71,8 @@ class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
         Every rank must call it. It shares `compute`'s fit.
         """
         with self._fitted() as (evaluation, _):
-            real, fake = (torch.tensor(evaluation.scores()[side], device=working_device(self.device)) for side in SIDES)
-            return real, fake
+            scores = evaluation.scores()
+            return as_output(scores["real"], self.device), as_output(scores["fake"], self.device)
 
     def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
         """Plot one or several results of `compute` or `report`, by default the current one.
@@ -102,7 +101,5 @@ class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
     def _unscored(self, notes: list[str]) -> Evaluation:
         return Evaluation(notes)
 
-    def _check_streams(self, firsts: Mapping[str, Tensor], lengths: Mapping[str, int]) -> None:
-        if len(set(map(layout, firsts.values()))) > 1:
-            real, fake = layout(firsts["real"]), layout(firsts["fake"])
-            raise ValueError(f"Both sides must be alike, but the real side has {real} and the fake side has {fake}.")
+    def _check_streams(self, layouts: Mapping[str, Layout], lengths: Mapping[str, int]) -> None:
+        common_layout({f"the {side} side": layouts[side] for side in SIDES if side in layouts})

@@ -8,7 +8,8 @@ import torch
 
 from torchmetrics_frontier._runtime.exceptions import UnscorableError
 from torchmetrics_frontier.data.hashing import Keys, find
-from torchmetrics_frontier.data.rows import LABELS, Integers, Rows
+from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.rows import Integers, Rows
 from torchmetrics_frontier.quantization.protocol import Plan, Quantizer
 from torchmetrics_frontier.quantization.sampling import Sample
 
@@ -25,8 +26,7 @@ class KeyTable:
         return int(self.cells.max()) + 1
 
     def predict(self, points: Rows, keys: Keys) -> Integers:
-        # Only a rank that repeats another, and does not count, can hold other keys.
-        return np.append(self.cells, 0)[find(self.sorted_keys, keys)][None]
+        return self.cells[find(self.sorted_keys, keys)][None]
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,11 @@ class Categories(Quantizer):
 
     counts_keys = True
 
-    def sample_size(self, num_cells: int, layout: str) -> int:
+    def sample_size(self, num_cells: int, layout: Layout) -> int:
         return sys.maxsize
 
-    def suited_to(self, sample: Sample, plan: Plan, layout: str) -> Quantizer:
-        if layout != LABELS:
+    def suited_to(self, sample: Sample, plan: Plan, layout: Layout) -> Quantizer:
+        if not layout.is_labels:
             require_rows_for(len(sample.keys), sample)
         return self
 

@@ -12,7 +12,8 @@ from torch import Tensor
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.hashing import Keys
-from torchmetrics_frontier.data.rows import LABELS, Floats, Integers, Rows
+from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.rows import Floats, Integers, Rows
 from torchmetrics_frontier.quantization.protocol import Plan, Quantizer
 from torchmetrics_frontier.quantization.sampling import Sample
 
@@ -55,8 +56,8 @@ class UserQuantizer(Quantizer):
         methods = [callable(getattr(candidate, name, None)) for name in ("fit", "predict", "fit_predict")]
         return not isinstance(candidate, type) and methods[0] and any(methods[1:])
 
-    def sample_size(self, num_cells: int, layout: str) -> int:
-        if layout == LABELS:
+    def sample_size(self, num_cells: int, layout: Layout) -> int:
+        if layout.is_labels:
             raise ValueError("Integers of shape (n,) are category labels, which take no `quantizer`. Pass floats.")
         return _rows_needed(num_cells)
 

@@ -63,17 +63,18 @@ def assign(cells: Cells, points: SampleSets, world: World) -> dict[str, Integers
 
 def count(local: dict[str, Integers], sets: SampleSets, world: World) -> Tally:
     """From the cells of this rank's rows. Every rank must call it."""
-    totals = world.reduce(lambda: {name: _counts(runs) for name, runs in local.items() if sets[name].is_counted}, _add)
+    counted = {name: runs[:, sets[name].shard.is_counted] for name, runs in local.items()}
+    totals = world.reduce(lambda: {name: _counts(runs) for name, runs in counted.items()}, _add)
     occupied = sum(totals.values(), np.zeros(1, np.int64)) > 0
     runs = [{name: totals[name][run, mask] for name in sets} for run, mask in enumerate(occupied)]
-    # The rows of a rank that does not count can lie outside the occupied cells. They end in the added last column.
+    # Rows that do not count can lie outside the occupied cells. They end in the added last column.
     renumbered = np.c_[np.where(occupied, occupied.cumsum(1) - 1, UNCOUNTED), np.full(len(occupied), UNCOUNTED)]
     within = {name: index.clip(max=occupied.shape[1]) for name, index in local.items()}
     return Tally(runs, {name: np.take_along_axis(renumbered, index, 1) for name, index in within.items()})
 
 
 def _counts(runs: Integers) -> Integers:
-    return np.stack([np.bincount(run[run != UNCOUNTED], minlength=runs.max() + 1) for run in runs])
+    return np.stack([np.bincount(run[run != UNCOUNTED], minlength=runs.max(initial=0) + 1) for run in runs])
 
 
 def _add(by_rank: list[dict[str, Integers]]) -> dict[str, Integers]:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from torchmetrics_frontier.data.rows import LABELS
+from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.quantization.categories import Categories, require_rows_for
 from torchmetrics_frontier.quantization.counting import Cells
 from torchmetrics_frontier.quantization.labels import Labels
@@ -16,11 +16,11 @@ from torchmetrics_frontier.quantization.sampling import Sample
 class GeometricQuantizer(Quantizer):
     """Draws cells on the preset's projection. Labels and data with few distinct rows need none."""
 
-    def sample_size(self, num_cells: int, layout: str) -> int:
-        return Categories().sample_size(num_cells, layout) if layout == LABELS else self.rows_needed(num_cells)
+    def sample_size(self, num_cells: int, layout: Layout) -> int:
+        return Categories().sample_size(num_cells, layout) if layout.is_labels else self.rows_needed(num_cells)
 
-    def suited_to(self, sample: Sample, plan: Plan, layout: str) -> Quantizer:
-        if layout == LABELS:
+    def suited_to(self, sample: Sample, plan: Plan, layout: Layout) -> Quantizer:
+        if layout.is_labels:
             return Labels()
         if sample.is_complete and len(sample.keys) <= plan.num_cells:
             return Categories().suited_to(sample, plan, layout)

@@ -8,7 +8,9 @@ from typing import ClassVar, Protocol
 import numpy as np
 import torch
 
+from torchmetrics_frontier.data.frames import Frame
 from torchmetrics_frontier.data.hashing import Keys
+from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.quantization.counting import Cells, Tally
 from torchmetrics_frontier.quantization.refinement import Refinement
@@ -70,11 +72,16 @@ class Quantizer(ABC):
         """Whether fits are random and cheap, so that several runs are averaged by default."""
         return False
 
+    @property
+    def fitted_frame(self) -> Frame | None:
+        """The frame that rows must be in, if the cells have been drawn already."""
+        return None
+
     @abstractmethod
-    def sample_size(self, num_cells: int, layout: str) -> int:
+    def sample_size(self, num_cells: int, layout: Layout) -> int:
         """How many distinct rows the fit wants."""
 
-    def suited_to(self, sample: Sample, plan: Plan, layout: str) -> "Quantizer":
+    def suited_to(self, sample: Sample, plan: Plan, layout: Layout) -> "Quantizer":
         """This quantizer, or one that takes over for such data. It raises for data that it cannot take."""
         return self
 
@@ -85,10 +92,10 @@ class Quantizer(ABC):
     def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype) -> Cells:
         """Draw cells on the projected sample."""
 
-    def for_reuse(self, layout: str, projection: Projection, cells: Cells, sample: Sample) -> "FittedQuantizer":
-        return FittedQuantizer(layout, projection, cells, self, sample.keys)
+    def for_reuse(self, frame: Frame, projection: Projection, cells: Cells, sample: Sample) -> "FittedQuantizer":
+        return FittedQuantizer(frame, projection, cells, self, sample.keys)
 
-    def impartial(self, sample: Sample, plan: Plan, layout: str) -> "Quantizer":
+    def impartial(self, sample: Sample, plan: Plan, layout: Layout) -> "Quantizer":
         """This quantizer, or one for the estimate if these cells would favour a set."""
         return self
 
@@ -102,7 +109,7 @@ class FittedQuantizer(Quantizer):
     """The cells of a report. Pass it as `quantizer=` to count other samples in the same cells."""
 
     is_blind = False  # the cells may have seen one side only
-    layout: str
+    frame: Frame
     projection: Projection
     cells: Cells
     origin: Quantizer
@@ -116,15 +123,17 @@ class FittedQuantizer(Quantizer):
     def takes_paired_sides(self) -> bool:
         return self.origin.takes_paired_sides
 
-    def __repr__(self) -> str:
-        return f"FittedQuantizer({self.cells.num_cells} cells for {self.layout})"
+    @property
+    def fitted_frame(self) -> Frame:
+        return self.frame
 
-    def sample_size(self, num_cells: int, layout: str) -> int:
+    def __repr__(self) -> str:
+        return f"FittedQuantizer({self.cells.num_cells} cells for {self.frame.layout})"
+
+    def sample_size(self, num_cells: int, layout: Layout) -> int:
         return self.origin.sample_size(num_cells, layout)
 
-    def suited_to(self, sample: Sample, plan: Plan, layout: str) -> Quantizer:
-        if layout != self.layout:
-            raise ValueError(f"`quantizer` was fitted on {self.layout}, got {layout}.")
+    def suited_to(self, sample: Sample, plan: Plan, layout: Layout) -> Quantizer:
         # Rows that are counted by their keys are their own cells, also those that the fit has not seen.
         return self.origin.suited_to(sample, plan, layout) if self.origin.counts_keys else self
 
@@ -134,10 +143,10 @@ class FittedQuantizer(Quantizer):
     def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype) -> Cells:
         return self.cells
 
-    def for_reuse(self, layout: str, projection: Projection, cells: Cells, sample: Sample) -> "FittedQuantizer":
+    def for_reuse(self, frame: Frame, projection: Projection, cells: Cells, sample: Sample) -> "FittedQuantizer":
         return self
 
-    def impartial(self, sample: Sample, plan: Plan, layout: str) -> Quantizer:
+    def impartial(self, sample: Sample, plan: Plan, layout: Layout) -> Quantizer:
         """In many dimensions, cells fit the rows that they were drawn on far better than other rows."""
         seen_shares = sample.set_weights @ np.isin(sample.keys, self.seen_keys) / sample.set_weights.sum(1).clip(1e-9)
         return self.origin.suited_to(sample, plan, layout) if np.ptp(seen_shares) > _UNEVEN else self

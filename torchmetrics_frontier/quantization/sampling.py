@@ -60,7 +60,7 @@ class Sample:
 
     def _own_rows(self) -> list[tuple[Integers, Tensor]]:
         parts, wanted = [], np.flatnonzero(self.owners == self.world.rank)
-        for shard in (rows.counted for rows in self.sets.values()):
+        for shard in (rows.shard for rows in self.sets.values()):
             index = find(shard.distinct, self.keys[wanted])
             is_here = index < len(shard.distinct)
             if is_here.any():
@@ -81,7 +81,7 @@ class Sample:
 
 def select(sets: SampleSets, size: int, num_cells: int, seed: int, world: World) -> Sample:
     """Agree on about `size` distinct rows. Only keys and counts travel."""
-    shards = [rows.counted for rows in sets.values()]
+    shards = [rows.shard for rows in sets.values()]
     frequent = max(2.0, sum(rows.size for rows in sets.values()) / (4 * num_cells))
 
     def lowest(keys: Keys) -> Keys:

@@ -47,8 +47,8 @@ def _log_ratios(heads: list[tuple[str, Head]], prior: Prior, latents: Tensor) ->
     return torch.stack(ratios)
 
 
-def fit_mixture(encoder: Encoder, validation: Pairs, prior: Prior) -> tuple[Tensor, float]:
-    """The log-weights that suit the validation pairs best, by expectation-maximization, and a ceiling for scores.
+def fit_mixture(encoder: Encoder, validation: Pairs, prior: Prior) -> tuple[Tensor, float, float]:
+    """The log-weights that suit the validation pairs best, by expectation-maximization, a ceiling and their score.
 
     Capping scores can only lower the bound. It keeps one latent far in the prior's tail from inflating the mean.
     """
@@ -59,4 +59,4 @@ def fit_mixture(encoder: Encoder, validation: Pairs, prior: Prior) -> tuple[Tens
         weights = (1 - _PRIOR_WEIGHT) * (ratios + weights.log()).softmax(1).mean(0)
         weights[0] += _PRIOR_WEIGHT
     scores = (ratios + weights.log()).logsumexp(1)
-    return weights.log(), float(scores.max() - math.log(_PRIOR_WEIGHT))
+    return weights.log(), float(scores.max() - math.log(_PRIOR_WEIGHT)), float(scores.mean())

@@ -1,6 +1,5 @@
 """k-means cells, refined by bins of a learned score."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.rows import Floats, Integers
-from torchmetrics_frontier.data.sample_sets import Shard
+from torchmetrics_frontier.data.shards import Shard
 from torchmetrics_frontier.quantization.counting import UNCOUNTED, Tally, count
 from torchmetrics_frontier.quantization.kmeans import KMeans
 from torchmetrics_frontier.quantization.learned import permutation
@@ -84,7 +83,7 @@ class Learned(KMeans):
     def refine(self, sample: Sample, plan: Plan, coarse: Tally) -> Refinement:
         sets, world = sample.sets, sample.world
         sizes = np.array([rows.size for rows in sets.values()])
-        most = min(_MAX_ROWS, max(_ROWS_AT_ANY_WIDTH, _MAX_VALUES // math.prod(sets["real"].first.shape)))
+        most = min(_MAX_ROWS, max(_ROWS_AT_ANY_WIDTH, _MAX_VALUES // sets["real"].layout.width))
         most = int(most * min(_MAX_IMBALANCE, sizes.mean() / sizes.min()))
         sample = select(sets, most + _NUM_UNSEEN, plan.num_cells, plan.seed, world)
         seen = sample if sample.is_complete else sample.first(len(sample.keys) - _NUM_UNSEEN)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.hashing import Keys, find
 from torchmetrics_frontier.data.rows import Floats, Integers, Rows
-from torchmetrics_frontier.data.sample_sets import Shard
+from torchmetrics_frontier.data.shards import Shard
 from torchmetrics_frontier.quantization.learned.geometry import Geometry, Views
 from torchmetrics_frontier.quantization.learned.stacking import Stack
 from torchmetrics_frontier.quantization.learned.task import Expert, Learner, Task

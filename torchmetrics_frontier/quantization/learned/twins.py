@@ -31,9 +31,10 @@ def later_twins(components: Tensor, is_real: Tensor) -> NDArray[np.bool_]:
 
 def _nearest_others(points: Tensor, count: int) -> Tensor:
     """For each of the first `count` points."""
-    targets, nearest = linalg.as_targets(points, points.dtype), []
+    targets = linalg.as_targets(points, points.dtype)
+    nearest = torch.empty(min(count, len(points)), dtype=torch.int64, device=points.device)
     for block, queries in enumerate(linalg.as_queries(points[:count], points.dtype).split(128)):
         squares = queries @ targets
         squares.diagonal(128 * block).fill_(torch.inf)
-        nearest.append(linalg.argmin(squares))
-    return torch.cat(nearest)
+        nearest[128 * block : 128 * (block + 1)] = linalg.argmin(squares)
+    return nearest

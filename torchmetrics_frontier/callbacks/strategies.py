@@ -1,0 +1,57 @@
+"""What changes when the ranks share one model, and do not each hold a copy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def is_a(instance: object, *names: str) -> bool:
+    """By name, since each of Lightning's two namespaces has classes of its own."""
+    return any(kind.__name__ in names for kind in type(instance).__mro__)
+
+
+def shards_the_model(trainer: Any) -> bool:
+    strategy = trainer.strategy
+    is_sharded = is_a(strategy, "FSDPStrategy", "ModelParallelStrategy") or getattr(strategy, "zero_stage_3", False)
+    return bool(is_sharded and trainer.world_size > 1)
+
+
+def data_position(trainer: Any) -> tuple[int, int]:
+    """This rank's share of the data, and the number of shares. Tensor-parallel ranks have the same one."""
+    sampler = trainer.distributed_sampler_kwargs or {}
+    return sampler.get("rank", trainer.global_rank), sampler.get("num_replicas", trainer.world_size)
+
+
+def repeats_another_rank(trainer: Any) -> bool:
+    """Whether this rank is one of a tensor-parallel group, and not its first."""
+    strategy = trainer.strategy
+    return is_a(strategy, "ModelParallelStrategy") and strategy.device_mesh["tensor_parallel"].get_local_rank() > 0
+
+
+def gather_integers(trainer: Any, values: list[int]) -> list[list[int]]:
+    """Those of every rank. Unlike a reduction by "max", every strategy can do this."""
+    gathered = trainer.strategy.all_gather(torch.tensor(values, device=trainer.strategy.root_device))
+    return list(gathered.reshape(-1, len(values)).tolist())
+
+
+def call_with_weights(trainer: Any, pl_module: Any, function: Callable[[], Any]) -> Any:
+    """FSDP gathers the module's own weights only for a forward pass, so there `function` runs as one."""
+    if not is_a(trainer.strategy, "FSDPStrategy"):
+        return function()
+    own = vars(pl_module).get("forward")
+
+    def restore() -> None:
+        vars(pl_module).pop("forward", None)
+        if own is not None:
+            pl_module.forward = own
+
+    def forward() -> Any:
+        restore()
+        return function()
+
+    pl_module.forward = forward
+    try:
+        return trainer.strategy.model()
+    finally:
+        restore()

@@ -1,0 +1,132 @@
+"""Brings the rows of all ranks into one frame: the same order of columns, and float32 without loss of what differs.
+
+float32 keeps seven digits. A column of timestamps differs only beyond those, so it is measured from its median.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier._runtime.devices import block_size
+from torchmetrics_frontier.data.hashing import wide_keys
+from torchmetrics_frontier.data.layout import Layout, common_layout
+from torchmetrics_frontier.data.rows import Floats, Integers, Rows, allocate
+
+#: The medians are read from so many rows. Their keys choose them, so order and ranks do not matter.
+_PROBED_ROWS = 63
+#: A value that is this near the median, relative to its size, is under a hundred steps of float32 away from it.
+_NEAR = 2.0**-17
+#: A column is moved if more than this share of the values that are not its median are near it, and would be rounded.
+_BLURRED_SHARE = 0.1
+#: A column whose usual size is beyond this, or below its inverse, is scaled to it. That leaves room for its tails.
+_LARGEST = 2.0**100
+_FLOAT32_MAX = torch.finfo(torch.float32).max
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """x ↦ scale·(x − origin) in float32. Ordinary rows need neither, and are only cast."""
+
+    layout: Layout
+    origin: Floats | None = None
+    scale: Floats | None = None
+
+    def __call__(self, rows: Rows) -> Rows:
+        """Rows that are in this frame already are not copied."""
+        rows = rows.arranged(self.layout)
+        dtype = torch.int64 if self.layout.is_labels else torch.float32
+        if not rows or (self.origin is None and all(batch.dtype == dtype for batch in rows.batches)):
+            return rows
+        output, start = allocate((len(rows), rows.width), dtype, rows.first.device), 0
+        for block in _blocks(rows):
+            output[start : start + len(block)] = self._moved(block)
+            start += len(block)
+        return Rows([output], self.layout)
+
+    def _moved(self, block: Tensor) -> Tensor:
+        if self.origin is not None:
+            block = _minus(block, self.origin) * torch.as_tensor(self.scale, device=block.device)
+        if block.dtype == torch.float64 and not block.abs().amax() <= _FLOAT32_MAX:
+            # Casting would turn an enormous value into one that is not finite.
+            return torch.where(block.isinf(), block, block.clamp(-_FLOAT32_MAX, _FLOAT32_MAX))
+        return block
+
+
+def agree_on_frame(rows: Mapping[str, Rows], world: World, fitted: Frame | None = None) -> Frame:
+    """One frame for sets that are compared. Every rank must call it. Cells that were `fitted` before keep theirs."""
+    by_rank = world.gather(lambda: {name: (part.layout, part.is_wide) for name, part in rows.items() if part})
+    held = {
+        f"`{name}`" + (f" on rank {rank}" if world.size > 1 else ""): of_rank[name]
+        for name in rows
+        for rank, of_rank in enumerate(by_rank)
+        if name in of_rank
+    }
+    layouts = {place: layout for place, (layout, _) in held.items()}
+    if fitted is not None:
+        return Frame(common_layout({"the fitted `quantizer`": fitted.layout} | layouts), fitted.origin, fitted.scale)
+    layout = common_layout(layouts)
+    if not any(is_wide for _, is_wide in held.values()):
+        return Frame(layout)
+    return _fit([part.arranged(layout) for part in rows.values() if part], layout, world)
+
+
+def _fit(parts: list[Rows], layout: Layout, world: World) -> Frame:
+    def lowest(probes: list[dict[int, Floats]]) -> dict[int, Floats]:
+        pooled = ChainMap(*probes)
+        return {key: pooled[key] for key in sorted(pooled)[:_PROBED_ROWS]}
+
+    probe = np.stack([*world.reduce(lambda: lowest([_probe(part) for part in parts]), lowest).values()])
+    probe = np.nan_to_num(probe, posinf=0.0, neginf=0.0)
+    median = np.quantile(probe, 0.5, 0, method="lower")
+    origin = np.zeros(layout.width)
+    suspects = np.flatnonzero((np.abs(probe - median) < _NEAR * np.abs(median)).mean(0) > _BLURRED_SHARE / 2)
+    if len(suspects):
+        blurred, differing = np.sum(world.gather(lambda: _count_blurred(parts, suspects, median[suspects])), 0)
+        origin[suspects] = np.where(blurred > _BLURRED_SHARE * differing, median[suspects], 0.0)
+
+    size = np.quantile(np.abs(probe - origin), 0.9, 0, method="lower")
+    size = np.where(size > 0, size, 1.0)
+    scale = size.clip(1 / _LARGEST, _LARGEST) / size
+    return Frame(layout, origin, scale) if origin.any() or (scale != 1).any() else Frame(layout)
+
+
+def _probe(rows: Rows) -> dict[int, Floats]:
+    """The distinct rows of the lowest keys."""
+    keys, positions = np.unique(wide_keys(_blocks(rows)), return_index=True)
+    batches, starts = rows.batches, np.cumsum([0, *map(len, rows.batches)])
+    probe = {}
+    for key, position in zip(keys[:_PROBED_ROWS].tolist(), positions, strict=False):
+        index = np.searchsorted(starts, position, "right") - 1
+        probe[key] = batches[index][position - starts[index]].flatten().cpu().double().numpy()
+    return probe
+
+
+def _count_blurred(parts: list[Rows], columns: Integers, medians: Floats) -> Integers:
+    """For each of the `columns`, its values that float32 would blur, and all that differ from its median."""
+    counts = np.zeros((2, len(columns)), np.int64)
+    for block in (block[:, columns] for part in parts for block in _blocks(part)):
+        offsets = _minus(block, medians)
+        is_near = (offsets != 0) & (offsets.abs() < _NEAR * torch.from_numpy(np.abs(medians)).to(offsets))
+        is_rounded = _minus(block.float(), medians) != offsets
+        counts += torch.stack([is_near & is_rounded, offsets != 0]).sum(1).cpu().numpy()
+    return counts
+
+
+def _minus(block: Tensor, origin: Floats) -> Tensor:
+    """In float64. Integers are subtracted as such first, since it cannot hold the largest of them."""
+    offsets = torch.from_numpy(origin).to(block.device)
+    if block.is_floating_point():
+        return block.double() - offsets
+    whole = offsets.clamp(-(2.0**63), np.nextafter(2.0**63, 0)).long()
+    return (block.long() - whole).double() - (offsets - whole.double())
+
+
+def _blocks(rows: Rows) -> Iterator[Tensor]:
+    """Unlike `Rows.blocks`, these never join batches, which may differ in dtype."""
+    for batch in rows.batches:
+        yield from batch.reshape(len(batch), -1).split(block_size(rows.width, batch.device))

@@ -1,0 +1,71 @@
+"""What must agree between all samples that are compared: their kind, their shape and the names of their columns."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The form of one sample. Integers of shape (n,) are category labels, and only tables have `columns`."""
+
+    shape: tuple[int, ...] = ()
+    is_labels: bool = False
+    columns: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, batch: Tensor, columns: tuple[str, ...] = ()) -> "Layout":
+        return cls(tuple(batch.shape[1:]), batch.ndim == 1 and not batch.is_floating_point(), columns)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def _cuts(self) -> set[int]:
+        """Where the axes cut a flat row. Flattening some axes only takes cuts away, and swapping two moves one."""
+        return set(accumulate(self.shape, mul)) - {1}
+
+    def __str__(self) -> str:
+        if self.is_labels:
+            return "category labels"
+        return f"rows of width {self.width}" + (f" and shape {self.shape}" if len(self.shape) > 1 else "")
+
+    def joined(self, other: "Layout", place: str = "one batch", other_place: str = "another") -> "Layout":
+        """The layout that describes both, with the columns in this one's order. It raises if there is none."""
+        if other == self:
+            return self
+        if self.columns and other.columns and set(self.columns) != set(other.columns):
+            lacking = {
+                other_place: set(self.columns) - set(other.columns),
+                place: set(other.columns) - set(self.columns),
+            }
+            lacks = [f"{where} lacks {sorted(names)}" for where, names in lacking.items() if names]
+            raise ValueError(f"Columns are matched by name, but {' and '.join(lacks)}. Select or rename them alike.")
+        mismatch = f"Samples must be alike, but {place} has {self} and {other_place} has {other}."
+        if (self.is_labels, self.width) != (other.is_labels, other.width):
+            raise ValueError(mismatch)
+        if not (self._cuts <= other._cuts or self._cuts >= other._cuts):
+            raise ValueError(f"{mismatch} Put their axes in one order with `permute`.")
+        shape = other.shape if other._cuts > self._cuts else self.shape
+        return Layout(shape, self.is_labels, self.columns or other.columns)
+
+    def arranged(self, batch: Tensor, columns: tuple[str, ...]) -> Tensor:
+        """A batch with these `columns` in this layout's order. One without names is taken to be in it."""
+        if not (columns and self.columns) or columns == self.columns:
+            return batch
+        places = {name: place for place, name in enumerate(columns)}
+        return batch.reshape(len(batch), -1)[:, [places[name] for name in self.columns]]
+
+
+def common_layout(layouts: Mapping[str, Layout]) -> Layout:
+    """The layout that describes all of these, which are named by where they are. It raises if there is none."""
+    place, common = next(iter(layouts.items()), ("", Layout()))
+    for other_place, other in layouts.items():
+        joined = common.joined(other, place, other_place)
+        place, common = place if joined == common else other_place, joined
+    return common

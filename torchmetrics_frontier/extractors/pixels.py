@@ -1,0 +1,102 @@
+"""Reads images in the forms and ranges that users have them in."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier.data.arrays import as_batch
+
+Range = tuple[float, float]
+#: A batch is refused if more than this share of its values is further outside the range than this share of it.
+_STRAY_SHARE, _STRAY_DISTANCE = 0.01, 0.25
+#: A last axis this short holds channels, and is no image's width.
+_MOST_CHANNELS = 4
+
+
+class PixelReader:
+    """Gives float32 images in [0, 1], in shape (n, channels, H, W). One that is not finite becomes all NaN."""
+
+    def __init__(self, value_range: Range | None) -> None:
+        if value_range is not None and not (
+            len(value_range) == 2 and -math.inf < value_range[0] < value_range[1] < math.inf
+        ):
+            raise ValueError(f"`value_range` must be (black, white) with black < white, got {value_range!r}.")
+        self.value_range = value_range
+        self._grey_sizes: set[tuple[int, ...]] = set()
+
+    def batch(self, images: Any, device: torch.device) -> Tensor:
+        if is_pil(images):
+            raise ValueError("`images` must be a batch, got one image. Put it in a list.")
+        batch = as_batch(images, "`images`")
+        if batch.ndim == 3:
+            self._require_grey_batch(tuple(batch.shape))
+        return self._scaled(_with_channels(batch), device)
+
+    def image(self, image: Any, device: torch.device) -> Tensor:
+        """One item of a list, as a batch of one."""
+        if is_pil(image):
+            pixels, own_range = pil_pixels(image)
+            return self._scaled(pixels[None], device, own_range)
+        return self._scaled(_with_channels(as_batch(image, "Each of `images`")[None]), device)
+
+    def _require_grey_batch(self, shape: tuple[int, ...]) -> None:
+        # Three grey images look like one in colour, unless they end a run of batches of their size.
+        if shape[2] <= _MOST_CHANNELS or (shape[0] == 3 and shape[1:] not in self._grey_sizes):
+            raise ValueError(
+                f"`images` must be a batch, but shape {shape} may be one colour image. Pass a batch of shape "
+                "(n, 3, H, W), such as `image[None]`, or grey images in shape (n, 1, H, W)."
+            )
+        self._grey_sizes.add(shape[1:])
+
+    def _scaled(self, batch: Tensor, device: torch.device, own_range: Range | None = None) -> Tensor:
+        values = batch.to(device).float() if batch.dtype == torch.uint8 else batch.float().to(device)
+        black, white = own_range or self._range_of(batch.dtype, values)
+        unit = (values - black) / (white - black)
+        if (batch.dtype, black, white) == (torch.uint8, 0, 255):
+            return unit
+        finite = unit.isfinite()
+        if (((unit - 0.5).abs() > 0.5 + _STRAY_DISTANCE) & finite).sum() > _STRAY_SHARE * unit.numel():
+            raise ValueError(
+                f"The images run from {values[finite].min():.5g} to {values[finite].max():.5g}, plainly outside "
+                f"[{black:g}, {white:g}]. Set `value_range` to the range that they are in, or clamp them."
+            )
+        return torch.where(finite.flatten(1).all(1).view(-1, 1, 1, 1), unit.clamp(0, 1), math.nan)
+
+    def _range_of(self, dtype: torch.dtype, values: Tensor) -> Range:
+        """One extractor may get 8-bit photographs as one side and floats as the other, with a range for the floats."""
+        if dtype == torch.bool:
+            return 0, 1
+        if self.value_range is None or dtype.is_floating_point:
+            return self.value_range or ((0, 1) if dtype.is_floating_point else (0, 255))
+        black, white = self.value_range
+        is_for_floats = (dtype == torch.uint8 and (black < 0 or white > 255)) or (white <= 1 and values.max() > 1)
+        return (0, 255) if is_for_floats else (black, white)
+
+
+def is_pil(image: Any) -> bool:
+    return hasattr(image, "getbands")
+
+
+def pil_pixels(image: Any) -> tuple[Tensor, Range | None]:
+    """A Pillow image in shape (channels, H, W), and its range if its mode has one."""
+    if image.mode.startswith("I;16"):
+        return torch.from_numpy(np.asarray(image).astype(np.int32))[None], (0, 65535)
+    if image.mode in ("I", "F"):
+        return torch.from_numpy(np.array(image))[None], None
+    # Processors drop transparency too. A palette's must become a channel first.
+    colour = (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+    return torch.from_numpy(np.array(colour)).permute(2, 0, 1), (0, 255)
+
+
+def _with_channels(batch: Tensor) -> Tensor:
+    if batch.ndim == 3:
+        return batch[:, None]
+    if batch.ndim != 4 or batch.shape[1] not in (1, 3):
+        raise ValueError(
+            f"Images must be a batch of shape (n, 3, H, W), (n, 1, H, W) or (n, H, W), got {tuple(batch.shape)}. "
+            "If the channels come last, use `permute(0, 3, 1, 2)`."
+        )
+    return batch

@@ -1,0 +1,62 @@
+"""How a language model's states become one row: at the last token, or as a sentence-transformers model declares."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier.extractors.pretrained import ModelName, refusal
+
+#: From the states in shape (n, L, d), and which of them are no padding, in shape (n, L, 1).
+_MODES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "lasttoken": lambda states, mask: states.take_along_dim(mask.sum(1, keepdim=True) - 1, 1)[:, 0],
+    "cls": lambda states, mask: states[:, 0],
+    "mean": lambda states, mask: states.masked_fill(~mask, 0.0).sum(1) / mask.sum(1),
+    "max": lambda states, mask: states.masked_fill(~mask, -torch.inf).amax(1),
+}
+_OLDER_KEYS = {"lasttoken": "lasttoken", "cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The defaults are MAUVE's protocol. `max_length` and `lowers_case` are what the model expects of its texts."""
+
+    mode: str = "lasttoken"
+    unit_length: bool = False
+    max_length: int = sys.maxsize
+    lowers_case: bool = False
+
+    @classmethod
+    def of(cls, model: ModelName) -> "Pooling":
+        steps = {step["type"].rpartition(".")[2]: step["path"] for step in _read(model, "modules.json")}
+        if not steps:
+            return cls()
+        if not {"Transformer", "Pooling"} <= steps.keys() <= {"Transformer", "Pooling", "Normalize"}:
+            raise refusal(model, f"only sentence-transformers itself can run its steps {list(steps)}")
+        settings = _read(model, f"{steps['Pooling']}/config.json")
+        chosen = [key.removeprefix("pooling_mode_") for key, is_on in settings.items() if is_on is True]
+        modes = settings.get("pooling_mode") or [_OLDER_KEYS.get(key, key) for key in chosen if key != "include_prompt"]
+        modes = [modes] if isinstance(modes, str) else modes
+        if len(modes) != 1 or modes[0] not in _MODES:
+            raise refusal(model, f"only sentence-transformers itself can pool by {modes}")
+        texts = _read(model, "sentence_bert_config.json")
+        return cls(
+            modes[0], "Normalize" in steps, texts.get("max_seq_length") or sys.maxsize, bool(texts.get("do_lower_case"))
+        )
+
+    def __call__(self, states: Tensor, mask: Tensor) -> Tensor:
+        rows = _MODES[self.mode](states.float(), mask[:, :, None])
+        return torch.nn.functional.normalize(rows) if self.unit_length else rows
+
+
+def _read(model: ModelName, file: str) -> Any:
+    """One of the model's JSON files, which is empty if it has none."""
+    from transformers.utils.hub import cached_file
+
+    path = cached_file(model, file, _raise_exceptions_for_missing_entries=False)
+    return json.loads(Path(path).read_bytes()) if path else {}
