@@ -37,6 +37,7 @@ bench-gilbo: $(VENV)/with-plot
 bench-sensitivity: $(VENV)/with-test
 	$(BENCH).sensitivity $(ARGS)
 	$(BENCH).ladders
+	$(BENCH).differences
 
 studies: $(VENV)/with-plot
 	$(BIN)/python -m benchmarks.accuracy

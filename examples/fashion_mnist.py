@@ -15,23 +15,29 @@ from torch.nn.functional import binary_cross_entropy, softplus
 from torch.utils.data import DataLoader
 
 
+def content(name, header):
+    folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+    return torch.frombuffer(bytearray(gzip.decompress((folder / name).read_bytes())), dtype=torch.uint8, offset=header)
+
+
 def images(split):
     """The "train" or "t10k" images, in shape (n, 1, 28, 28) and in [0, 1]."""
-    folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
-    content = bytearray(gzip.decompress((folder / f"{split}-images-idx3-ubyte.gz").read_bytes()))
-    return torch.frombuffer(content, dtype=torch.uint8, offset=16).view(-1, 1, 28, 28) / 255
+    return content(f"{split}-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28) / 255
 
 
-def trained(model, train_size=60_000, val_size=0, **trainer_options):
+def labels(split):
+    return content(f"{split}-labels-idx1-ubyte.gz", 8).long()
+
+
+def trained(model, train_size=60_000, **trainer_options):
     quiet = {
         "logger": False,
         "enable_checkpointing": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
     }
-    trainer = pl.Trainer(devices=1, limit_val_batches=float(val_size > 0), **quiet | trainer_options)
-    train, validation = images("train")[:train_size], images("t10k")[:val_size]
-    trainer.fit(model, DataLoader(train, 128, shuffle=True), DataLoader(validation, 250))
+    trainer = pl.Trainer(devices=1, **quiet | trainer_options)
+    trainer.fit(model, DataLoader(images("train")[:train_size], 128, shuffle=True))
     return model
 
 
@@ -51,9 +57,6 @@ class Generative(pl.LightningModule):
         latents = torch.empty(n, self.latents, device=self.device)
         latents = latents.normal_() if self.prior == "normal" else latents.uniform_(-1, 1)
         return self.decoder(latents), latents
-
-    def validation_step(self, batch, _):
-        """Lightning validates only models that have this method."""
 
 
 class VAE(Generative):

@@ -24,7 +24,7 @@ from tests.kinds import FI, KINDS, TWO_SAMPLE, normal, noted
 from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi, functional, reports
 from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.comparison.presets import Preset
-from torchmetrics_frontier.data import inputs
+from torchmetrics_frontier.data import sources
 from torchmetrics_frontier.metrics.base import RowMetric
 
 
@@ -153,7 +153,7 @@ def test_warnings_point_at_the_callers_line(kind):
 
 
 def test_no_progress_bar_is_drawn_into_a_file(capfd, monkeypatch):
-    monkeypatch.setattr(inputs, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
+    monkeypatch.setattr(sources, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
     FI.expected(*FI.data(), feature=torch.sin, batch_size=8)
     assert capfd.readouterr() == ("", "")
 

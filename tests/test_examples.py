@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import pytorch_lightning as pl
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -44,9 +45,11 @@ def test_plain_torchrun():
     assert "5000 generated rows" in output
 
 
-def test_image_callback(run, tmp_path, fashion_mnist):
-    assert "missing cell" in run("image_callback.py", "--quick")
-    assert len(list(tmp_path.rglob("*.png"))) == 2 * 3 + 2
+@pytest.mark.skipif(not hasattr(pl.callbacks, "WeightAveraging"), reason="Lightning has it from 2.6 on")
+def test_guided_flow(run, tmp_path, fashion_mnist):
+    assert re.search(r"guidance \d.* best", run("guided_flow.py", "--quick"))
+    assert {"guidance.png", "val_fi_extremes_step15.png"} <= {file.name for file in tmp_path.rglob("*.png")}
+    assert len(list(tmp_path.rglob("*.ckpt"))) == 1
 
 
 def test_gilbo_against_fi(run, tmp_path, fashion_mnist):

@@ -1,5 +1,7 @@
 """Every part on an emulated device, under CUDA's rule (no mixing of devices) and MPS's (no float64 either)."""
 
+import json
+
 import pandas as pd
 import pytest
 import pytorch_lightning as pl
@@ -12,8 +14,9 @@ from tests.ranks import Ranks
 from tests.test_callback import plain_model
 from tests.test_gilbo import GaussianEncoder
 from tests.test_lightning import QUIET, InStandalone, loader
+from tests.test_sources import write_images
 from tests.tiny_models import PHOTO, text_model, vision_model
-from torchmetrics_frontier import GILBO, PRD, DivergenceFrontier, FrontierIntegral
+from torchmetrics_frontier import GILBO, MAUVE, PRD, DivergenceFrontier, FrontierIntegral, cli, compare
 from torchmetrics_frontier.callbacks import FrontierCallback
 from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
 
@@ -205,6 +208,21 @@ def test_extractors(on_device, name, tmp_path):
     assert_agrees_with_the_cpu(on_device, task, 1e-3)
 
 
+def test_compare_and_the_command_line(on_device, tmp_path):
+    real, fake = (write_images(tmp_path / name, 12, seed) for seed, name in enumerate(("real", "fake")))
+    model, output = vision_model("vit", tmp_path), tmp_path / "out.json"
+
+    def task(device):
+        options = "--model", model, "--device", device, "--metrics", "mauve", "--json", output, "--traceback"
+        assert cli.main(["compare", *map(str, (real, fake, *options))]) == 0
+        table = compare(real, {"fake": fake}, feature=ImageFeatures(model).to(device), metrics=MAUVE())
+        return json.loads(output.read_text())["reports"][str(fake)]["mauve"]["value"], table.reports["fake"][
+            "mauve"
+        ].value
+
+    assert_agrees_with_the_cpu(on_device, task)
+
+
 def trainer_on(device, **options):
     class Accelerator(pl.accelerators.CPUAccelerator):
         def setup_device(self, device):
@@ -226,13 +244,16 @@ def test_self_log_over_several_validations(on_device, kind):
 
 
 def test_the_callback_with_its_figures(on_device, tmp_path):
-    def sample(model, n):
-        latents = torch.randn(n, 6, device=model.device)
-        return latents + torch.randn_like(latents), latents
+    def sample(model, zeros):
+        latents = torch.randn(len(zeros), 1, 2, 3, device=model.device)
+        return zeros.view_as(latents) + latents + torch.randn_like(latents), latents
 
     def task(device):
         callback = FrontierCallback(
-            sample, [FrontierIntegral(nn.Tanh(), quantizer="kmeans"), GILBO("normal", encoder="linear")]
+            sample,
+            [FrontierIntegral(nn.Tanh(), quantizer="kmeans"), GILBO("normal", encoder="linear")],
+            num_samples=299,
+            condition=lambda batch: 0 * batch[0],
         )
         trainer = trainer_on(device, callbacks=[callback], logger=pl.loggers.CSVLogger(tmp_path))
         noted(lambda: trainer.fit(plain_model(pl), loader(normal(300, 6)), loader(normal(300, 6))))

@@ -219,6 +219,16 @@ def test_a_sharded_model_gives_the_value_of_the_whole_one(groups, how):
     assert report.value == pytest.approx(FI.expected(REAL, Decoding()(latents)), abs=0.05)
 
 
+@pytest.mark.parametrize("how", ["fsdp", "tensor parallel"])
+def test_a_sharded_model_makes_an_odd_number_of_samples(groups, how):
+    def task(rank):
+        callback = quick(num_samples=129, reference=REAL)
+        validate_sharded(how, rank, callback)
+        return callback.reports["val/fi"].num_real, callback.reports["val/fi"].num_fake
+
+    assert groups[2].run(task) == [(300, 129)] * 2
+
+
 @pytest.mark.parametrize("how", ["fsdp", "fsdp2"])
 def test_what_would_hang_with_a_sharded_model_is_refused_before_any_batch(groups, how):
     def task(rank):

@@ -5,12 +5,14 @@ from types import ModuleType
 
 from torchmetrics_frontier import extractors, functional, reports
 from torchmetrics_frontier._runtime.exceptions import FrontierWarning
+from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.estimation.divergences import Renyi
 from torchmetrics_frontier.metrics.divergence_frontier import DivergenceFrontier
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.mauve import MAUVE
 from torchmetrics_frontier.metrics.prd import PRD
+from torchmetrics_frontier.ranking.compare import compare
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,9 +20,11 @@ __all__ = [
     "MAUVE",
     "PRD",
     "DivergenceFrontier",
+    "Features",
     "FrontierIntegral",
     "FrontierWarning",
     "Renyi",
+    "compare",
     "extractors",
     "functional",
     "reports",

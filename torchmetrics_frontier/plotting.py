@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchmetrics_frontier import reports
 from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier.comparison.report import TwoSampleReport
+from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
+from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
+from torchmetrics_frontier.information.diagnostics import Calibration, Consistency
+from torchmetrics_frontier.information.report import GILBOReport
 
 with needs_extra("plot"):
     import matplotlib.pyplot as plt
@@ -22,18 +26,22 @@ Plot = tuple[Any, Axes]
 
 #: For each kind of curve, the field and label of the horizontal axis and of the vertical one.
 _CURVE_AXES = {
-    reports.FrontierCurve: (
+    FrontierCurve: (
         ("diversity_error", "Diversity error: real data that the model misses"),
         ("quality_error", "Quality error: samples unlike real data"),
     ),
-    reports.MAUVECurve: (("diversity", "Diversity: exp(−c·KL(P‖R))"), ("quality", "Quality: exp(−c·KL(Q‖R))")),
-    reports.PRDCurve: (("recall", "Diversity (recall)"), ("precision", "Quality (precision)")),
+    MAUVECurve: (("diversity", "Diversity: exp(−c·KL(P‖R))"), ("quality", "Quality: exp(−c·KL(Q‖R))")),
+    PRDCurve: (("recall", "Diversity (recall)"), ("precision", "Quality (precision)")),
 }
 
 
+def offscreen_figure() -> Figure:
+    """One that pyplot does not track, so that it needs no display and is freed with its last use."""
+    return Figure(layout="constrained")
+
+
 def offscreen_axes() -> Axes:
-    """Axes on a figure that pyplot does not track, so that it needs no display and is freed with its last use."""
-    return Figure(layout="constrained").subplots()
+    return offscreen_figure().subplots()
 
 
 def plot_results(results: Any, name: str, higher_is_better: bool | None, ax: Axes | None = None) -> Plot:
@@ -45,7 +53,7 @@ def plot_results(results: Any, name: str, higher_is_better: bool | None, ax: Axe
     ax = _axes(ax)
     heights = np.array([float(value) for value in values])
     errors = 2 * np.array([getattr(result, "stderr", math.nan) for result in labelled.values()])
-    places = [0 if label is None else label for label in labelled]
+    places = [0 if label is None else _as_text(label) for label in labelled]
     band = "± 2 standard errors" if np.isfinite(errors).any() else None
     if len(places) == 1 or isinstance(places[0], str):
         ax.errorbar(places, heights, errors if band else None, fmt="o", capsize=4, label=band)
@@ -74,7 +82,8 @@ def plot_curves(curves: Any, ax: Axes | None = None, *, coarse: bool = False) ->
                 f"Expected {'reports' if coarse else 'curves or their reports'}, got {type(item).__name__}."
             )
         (x, x_label), (y, y_label) = _CURVE_AXES[type(curve)]
-        ax.plot(getattr(curve, x).cpu(), getattr(curve, y).cpu(), "--" if coarse else "-", label=label)
+        style = "--" if coarse else "-"
+        ax.plot(getattr(curve, x).cpu(), getattr(curve, y).cpu(), style, label=_as_text(label))
         ax.set(xlabel=x_label, ylabel=y_label)
     ax.update_datalim([(0, 0)])
     if None not in labelled:
@@ -82,7 +91,34 @@ def plot_curves(curves: Any, ax: Axes | None = None, *, coarse: bool = False) ->
     return ax.figure, ax
 
 
-def plot_cells(report: reports.TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
+def plot_models(reports: Mapping[str, TwoSampleReport], higher_is_better: bool) -> tuple[Figure, Any]:
+    """Models' values from the top down, beside their curves in the same colours."""
+    height = max(4.0, 1 + 0.35 * len(reports))
+    figure = plt.figure(figsize=(11, height), layout="constrained")
+    values, curves = axes = figure.subplots(1, 2)
+    for place, report in enumerate(reports.values()):
+        error = 2 * report.stderr if hasattr(report, "stderr") else None
+        values.errorbar(np.array(report.value), place, xerr=error, fmt="o", capsize=4)
+    names = [_as_text(textwrap.fill(str(name), 32)) for name in reports]
+    values.set_yticks(range(len(reports)), names)
+    values.set_ylim(len(reports) - 0.5, -0.5)
+    direction, band = "higher" if higher_is_better else "lower", "" if error is None else ", ± 2 standard errors"
+    values.set_xlabel(f"{report.name} ({direction} is better){band}")
+    plot_curves_and_coarse(reports, curves)
+    return figure, axes
+
+
+def plot_curves_and_coarse(reports: Mapping[str, Any], ax: Axes) -> Plot:
+    """The curves, and dashed in the same colours those on k-means cells, if any differ."""
+    plot_curves(reports, ax)
+    if not all(report.curve[0].equal(report.coarse_curve[0]) for report in reports.values()):
+        ax.set_prop_cycle(None)
+        plot_curves(reports, ax, coarse=True)
+        ax.legend(ax.lines[: len(reports)], [_as_text(name) for name in reports], title="dashed: k-means cells")
+    return ax.figure, ax
+
+
+def plot_cells(report: TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
     """Real samples from the most missing cells, and generated ones from the most excess cells.
 
     Args:
@@ -102,20 +138,28 @@ def plot_cells(report: reports.TwoSampleReport, real: Any, fake: Any, *, rank: i
     return figure, _gallery(figure, rows)
 
 
-def plot_extremes(report: reports.TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
+def plot_extremes(report: TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
     """The least realistic generated samples above the least covered real ones, worst first.
 
     The arguments are those of `plot_cells`.
     """
-    kinds = ("least realistic\nfake", report.least_realistic, fake), ("least covered\nreal", report.least_covered, real)
-    rows = [(label, [samples[i] for r, i in examples if r == rank]) for label, examples, samples in kinds]
-    if not any(samples for _, samples in rows):
+    kinds = (report.least_realistic, fake), (report.least_covered, real)
+    rows = [[samples[i] for r, i in examples if r == rank] for examples, samples in kinds]
+    if not any(rows):
         raise ValueError(f"The report has no extreme rows from rank {rank}.")
-    figure = plt.figure(figsize=(10, 2.4), layout="constrained")
-    return figure, _gallery(figure, rows)
+    figure = plt.figure(layout="constrained")
+    return figure, draw_extremes(figure, *rows)
 
 
-def plot_training_curve(report: reports.GILBOReport, ax: Axes | None = None) -> Plot:
+def draw_extremes(figure: Figure, least_realistic: list[Any], least_covered: list[Any]) -> Any:
+    """A kind of which there are no samples gets no row."""
+    kinds = ("least realistic\nfake", least_realistic), ("least covered\nreal", least_covered)
+    rows = [(label, samples) for label, samples in kinds if samples]
+    figure.set_size_inches(10, 1.2 * len(rows))
+    return _gallery(figure, rows)
+
+
+def plot_training_curve(report: GILBOReport, ax: Axes | None = None) -> Plot:
     """The encoder network's validation score during training, and the final bound."""
     ax = _axes(ax)
     ax.plot(report.training_curve.steps, report.training_curve.scores, marker=".", label="network, validation pairs")
@@ -125,7 +169,7 @@ def plot_training_curve(report: reports.GILBOReport, ax: Axes | None = None) -> 
     return ax.figure, ax
 
 
-def plot_calibration(calibration: reports.Calibration, ax: Axes | None = None) -> Plot:
+def plot_calibration(calibration: Calibration, ax: Axes | None = None) -> Plot:
     """Observed against nominal coverage. Below the diagonal, the encoder is too sure."""
     ax = _axes(ax)
     ax.plot([0, 1], [0, 1], color="black", linestyle="--", label="calibrated")
@@ -135,7 +179,7 @@ def plot_calibration(calibration: reports.Calibration, ax: Axes | None = None) -
     return ax.figure, ax
 
 
-def plot_consistency(consistency: reports.Consistency) -> tuple[Figure, Any]:
+def plot_consistency(consistency: Consistency) -> tuple[Figure, Any]:
     """Samples above their regenerations, from the least to the most changed, and the distribution of the change."""
     divergences = consistency.symmetrized_kl.cpu()
     shown = divergences.argsort()[torch.linspace(0, len(divergences) - 1, 8).long()].tolist()
@@ -153,6 +197,13 @@ def plot_consistency(consistency: reports.Consistency) -> tuple[Figure, Any]:
 
 def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _as_text(label: Any) -> Any:
+    """matplotlib would read a user's $ as mathematics, and leave a label that starts with _ out of the legend."""
+    if not isinstance(label, str):
+        return label
+    return (" " if label.startswith("_") else "") + label.replace("$", r"\$")
 
 
 def _labelled(items: Any) -> Mapping[Any, Any]:
@@ -181,7 +232,7 @@ def _show(ax: Axes, sample: Any) -> None:
     if isinstance(sample, str):
         ax.text(0, 0.5, textwrap.fill(sample, 46, max_lines=6), fontsize=7, va="center", parse_math=False)
         return
-    image = torch.as_tensor(sample).detach().float().cpu()
+    image = torch.as_tensor(pil_pixels(sample)[0] if is_pil(sample) else sample).detach().float().cpu()
     if image.ndim < 2:
         ax.plot(image.reshape(-1), marker=".")
         return

@@ -10,18 +10,17 @@ from torchmetrics_frontier.callbacks.history import History
 from torchmetrics_frontier.callbacks.strategies import is_a
 
 
-def draw(history: History, name: str, higher_is_better: bool | None) -> dict[str, Any]:
+def draw(history: History, name: str, higher_is_better: bool | None, extremes: list[list[Any]]) -> dict[str, Any]:
     """The figures by the suffix of their name."""
     figures = {}
     if history.points:
         figures["history"], _ = plotting.plot_results(history.points, name, higher_is_better, plotting.offscreen_axes())
     if history.curves:
         curves = {f"step {step}": pair for step, pair in history.curves.items()}
-        figures["curve"], ax = plotting.plot_curves(curves, plotting.offscreen_axes())
-        if not all(curve[0].equal(coarse[0]) for curve, coarse in curves.values()):
-            ax.set_prop_cycle(None)  # the same colours again
-            plotting.plot_curves(curves, ax, coarse=True)
-            ax.legend(ax.lines[: len(curves)], list(curves), title="dashed: k-means cells")
+        figures["curve"], _ = plotting.plot_curves_and_coarse(curves, plotting.offscreen_axes())
+    if any(extremes):
+        figures["extremes"] = plotting.offscreen_figure()
+        plotting.draw_extremes(figures["extremes"], *extremes)
     return figures
 
 

@@ -1,22 +1,27 @@
 """Adds the metrics to a Lightning run without an edit to the model."""
 
-import time
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning
+from lightning_utilities import apply_to_collection
+from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.callbacks import strategies
-from torchmetrics_frontier.callbacks.batches import Finder, finder_for, loader_at
-from torchmetrics_frontier.callbacks.evaluation import Evaluation, Report
+from torchmetrics_frontier.callbacks.evaluation import Evaluation, Report, Start
 from torchmetrics_frontier.callbacks.history import History
-from torchmetrics_frontier.callbacks.mailbox import Mailbox
-from torchmetrics_frontier.data.inputs import Feature, count_samples
+from torchmetrics_frontier.callbacks.monitors import Pause
+from torchmetrics_frontier.callbacks.publisher import Publisher, logged_names, scalars
+from torchmetrics_frontier.callbacks.requests import Requests
+from torchmetrics_frontier.comparison.path import MIN_ROWS
+from torchmetrics_frontier.data.batches import Finder, count_samples, finder_for
+from torchmetrics_frontier.data.inputs import Feature
+from torchmetrics_frontier.data.sources import Share, open_source
 from torchmetrics_frontier.information.generation import SHARDED_GENERATOR
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
@@ -32,10 +37,11 @@ else:
 
 
 _CHECKPOINT_KEY = "frontier_histories"
+_REFERENCE_BATCH_SIZE = 128
 
 
 class FrontierCallback(_Callback):
-    """Generates one sample for each real one in validation and testing, and logs the metrics and their figures.
+    """Generates samples in validation and testing, and logs the metrics and their figures.
 
     Scalars are logged as `val/<name>` and `test/<name>`, followed by `/dataloader_<i>` if there are several
     loaders. The sanity check runs the sampling and the extractor, and logs nothing.
@@ -52,6 +58,11 @@ class FrontierCallback(_Callback):
         real: A key, an index or a function that finds the real samples in a batch. By default they are the first
             field of a batch such as (images, labels), or else the whole batch.
         condition: A function of the batch whose result is passed to `sample` in place of `n`, such as class labels.
+        reference: The real samples, in place of the loader's: `Features`, or any source that `Features.extract` takes.
+            Each rank extracts its share once.
+        num_samples: How many samples to generate over all ranks. By default one for each of the loader's.
+        every_n_epochs: Score only every so many epochs of a fit. In the others nothing is sampled or logged, and
+            `ModelCheckpoint` and `EarlyStopping` pass over these values.
         prefix: Goes before each metric's name, as in `val/ema_fi`, to tell several callbacks apart.
         figures: Whether to send figures to the loggers. By default, if matplotlib is installed.
         seed: Chooses the latents.
@@ -66,6 +77,9 @@ class FrontierCallback(_Callback):
         reset_real_features: bool = True,
         real: str | int | Callable[[Any], Any] | None = None,
         condition: Callable[[Any], Any] | None = None,
+        reference: Any = None,
+        num_samples: int | None = None,
+        every_n_epochs: int = 1,
         prefix: str = "",
         figures: bool | None = None,
         seed: int = 0,
@@ -78,50 +92,72 @@ class FrontierCallback(_Callback):
             raise ValueError("`feature` and `reset_real_features` are for the default metric. Give them to `metrics`.")
         arguments.optional_callable("condition", condition)
         self.sample, self.real, self.condition, self.seed = sample, real, condition, arguments.seed(seed)
+        if not isinstance(prefix, str):
+            raise TypeError(f"`prefix` must be a string, got {prefix!r}.")
         self.metrics: dict[str, AnyMetric] = {prefix + name: metric for name, metric in by_name(metrics).items()}
+        self.num_samples = (
+            None if num_samples is None else arguments.integer("num_samples", num_samples, MIN_ROWS, 2**31)
+        )
+        self.every_n_epochs = arguments.integer("every_n_epochs", every_n_epochs, 1, 2**31)
         self.figures = find_spec("matplotlib") is not None if figures is None else arguments.flag("figures", figures)
-        if self.figures:
-            from torchmetrics_frontier import plotting  # noqa: F401  (fail now, not after the first epoch)
-        self._reports: dict[str, Report] = {}
-        self._mailbox = Mailbox()
-        self._forget_run()
+        self._reference = None if reference is None else open_source(reference, "reference")
+        if self._reference is not None:
+            self._reference.require_extractors(
+                metric.feature for metric in self.metrics.values() if not isinstance(metric, GILBO)
+            )
+        self._publisher, self._pause = Publisher(self.figures), Pause()
+        self._start: Start | None = None
+        self._forget_loaders()
 
     @property
     def reports(self) -> dict[str, Report]:
         """The latest report of each metric, by its logged name."""
-        self._reports.update(self._mailbox.collect())
-        return self._reports
+        return self._publisher.reports
 
-    def _forget_run(self) -> None:
+    def _forget_loaders(self) -> None:
         self._evaluations: dict[int, Evaluation] = {}
         self._finders: dict[int, Finder] = {}
-        self._histories: dict[str, History] = {}
-        self._run_name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:6]}"
+        self._requests: dict[int, Requests] = {}
 
     # Before and after a run
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        # Another call of the trainer may bring other data, so no kept rows carry over.
-        self._forget_run()
+        # Another call of the trainer may bring other data, so no rows of a loader carry over.
+        self._forget_loaders()
+        self._publisher.start_run()
         self._require_own_names(trainer)
         self._have_reference = self._find_references(trainer)
-        if any(getattr(metric, "generator", None) is not None for metric in self.metrics.values()):
-            if strategies.shards_the_model(trainer):
-                raise ValueError(SHARDED_GENERATOR)
-            # The generator runs at the end of the epoch, and must do so before averaged weights are swapped out.
+        if self._reference is None:
+            self._start = None
+        has_generator = any(getattr(metric, "generator", None) is not None for metric in self.metrics.values())
+        if has_generator and strategies.shards_the_model(trainer):
+            raise ValueError(SHARDED_GENERATOR)
+        if self.num_samples is not None and self.num_samples < trainer.world_size:
+            raise ValueError(
+                f"`num_samples={self.num_samples}` is less than one for each of {trainer.world_size} ranks."
+            )
+        if has_generator or self.num_samples is not None:
+            # These use the model at the end of the epoch, and must do so before averaged weights are swapped out.
             trainer.callbacks = [self, *(callback for callback in trainer.callbacks if callback is not self)]
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._evaluations = {}
+        self._forget_loaders()
+        self._pause.end(trainer)
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        self._pause.end(trainer)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._pause.end(trainer)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         # Not a `state_dict`, for which Lightning would refuse a second callback without saying how to name it.
-        saved = checkpoint.setdefault(_CHECKPOINT_KEY, {})
-        saved[_state_key(self.metrics)] = {key: history.saved() for key, history in self._histories.items()}
+        saved = {key: history.saved() for key, history in self._publisher.histories.items()}
+        checkpoint.setdefault(_CHECKPOINT_KEY, {})[", ".join(self.metrics)] = saved
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        saved = checkpoint.get(_CHECKPOINT_KEY, {}).get(_state_key(self.metrics), {})
-        self._histories = {key: History.load(history) for key, history in saved.items()}
+        saved = checkpoint.get(_CHECKPOINT_KEY, {}).get(", ".join(self.metrics), {})
+        self._publisher.histories = {key: History.load(history) for key, history in saved.items()}
 
     def _require_own_names(self, trainer: Any) -> None:
         others = [other for other in trainer.callbacks if isinstance(other, FrontierCallback) and other is not self]
@@ -134,107 +170,129 @@ class FrontierCallback(_Callback):
     def _find_references(self, trainer: Any) -> set[str]:
         """The metrics that came with real rows on any rank."""
         held = {name: {stream for stream, rows in m.metric_state.items() if rows} for name, m in self.metrics.items()}
-        if used := [name for name, streams in held.items() if streams - {"real"}]:
-            raise ValueError(f"The metrics {used} already hold generated samples. Call their `reset()` first.")
+        allowed = {"real"} if self._reference is None else set()
+        if used := [name for name, streams in held.items() if streams - allowed]:
+            kind = "generated samples" if allowed else "rows, besides `reference`"
+            raise ValueError(f"The metrics {used} already hold {kind}. Pass new ones.")
         by_rank = strategies.gather_integers(trainer, [len(streams) for streams in held.values()])
         return {name for name, *counts in zip(held, *by_rank, strict=True) if any(counts)}
 
     # One epoch
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        if strategies.shards_the_model(trainer):
-            _require_equal_batches(trainer)
+        if self._skips(trainer):
+            self._pause.begin(trainer, self._is_logged)
+            return
+        self._pause.end(trainer)
+        if strategies.shards_the_model(trainer) and self.num_samples is None:
+            strategies.require_equal_batches(trainer)
+        if self._start is None:
+            self._start = self._first_start(trainer, pl_module)
+        for metric in self._start.metrics.values():
+            metric.to(pl_module.device)
 
     on_test_start = on_validation_start
 
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
+        if self._skips(trainer):
+            return
         real = self._finder(trainer, batch, dataloader_idx)(batch)
-        request = count_samples(real) if self.condition is None else self.condition(batch)
-        evaluation = self._evaluation(dataloader_idx, pl_module)
-        stream = self.seed, strategies.data_position(trainer)[0], dataloader_idx, batch_idx
-        # The metrics are fed in the same context, so that they see in which precision the samples were made.
+        size, condition = count_samples(real), None if self.condition is None else self.condition(batch)
+        if self.num_samples is None or trainer.sanity_checking:
+            self._generate(trainer, pl_module, size if self.condition is None else condition, dataloader_idx, batch_idx)
+        else:
+            on_host = apply_to_collection(condition, Tensor, Tensor.cpu)
+            self._requests.setdefault(dataloader_idx, Requests()).add(size, on_host)
         with trainer.precision_plugin.forward_context():
-            with seeded(pl_module.device, *stream):
-                generated = strategies.call_with_weights(trainer, pl_module, lambda: self.sample(pl_module, request))
-            evaluation.update_fake(generated)
-            evaluation.update_real(real)
+            self._evaluation(dataloader_idx).update_real(real)
 
     on_test_batch_end = on_validation_batch_end
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.sanity_checking:
             self._evaluations = {}
-        else:
+        elif not self._skips(trainer):
             self._finish(trainer, pl_module, "val")
 
     def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._finish(trainer, pl_module, "test")
 
-    def _evaluation(self, loader: int, pl_module: Any) -> Evaluation:
+    def _skips(self, trainer: Any) -> bool:
+        is_in_fit = trainer.state.fn == "fit" and not trainer.sanity_checking
+        return bool(is_in_fit and (trainer.current_epoch + 1) % self.every_n_epochs)
+
+    def _is_logged(self, key: str) -> bool:
+        stage, _, name = key.partition("/dataloader_")[0].partition("/")
+        return stage == "val" and name in logged_names(self.metrics)
+
+    def _first_start(self, trainer: Any, pl_module: Any) -> Start:
+        on_device = {name: metric.to(pl_module.device) for name, metric in self.metrics.items()}
+        start = Start(on_device, self._have_reference, self._publisher.has_figures(trainer))
+        if self._reference is not None:
+            batches = self._reference.batches(_REFERENCE_BATCH_SIZE, Share(trainer.global_rank, trainer.world_size))
+            # In step with the other ranks, so that a broken file stops them all.
+            next(iter(start.metrics.values())).connect(CPU).run(lambda: start.add_reference(batches))
+        return start
+
+    def _evaluation(self, loader: int) -> Evaluation:
+        assert self._start is not None
         if loader not in self._evaluations:
-            on_device = {name: metric.to(pl_module.device) for name, metric in self.metrics.items()}
-            self._evaluations[loader] = Evaluation(on_device, self._have_reference)
+            self._evaluations[loader] = Evaluation(self._start)
         return self._evaluations[loader]
 
     def _finder(self, trainer: Any, batch: Any, loader: int) -> Finder:
         if self.real is not None:
             return self.real if callable(self.real) else itemgetter(self.real)
         if loader not in self._finders:
-            if isinstance(batch, Mapping) and any(
-                m.feature is None for m in self.metrics.values() if not isinstance(m, GILBO)
-            ):
+            assert self._start is not None
+            takers = [m for name, m in self._start.two_sample.items() if name not in self._start.have_reference]
+            if isinstance(batch, Mapping) and any(metric.feature is None for metric in takers):
                 raise TypeError(
                     f"The batch is a dict. Pass the key of the real samples as `real=`: one of {list(batch)}."
                 )
-            loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
-            self._finders[loader] = finder_for(batch, loader_at(loaders, loader))
+            self._finders[loader] = finder_for(batch, _loader_at(trainer, loader))
         return self._finders[loader]
+
+    def _generate(self, trainer: Any, pl_module: Any, request: Any, loader: int, call: int, keeps: bool = True) -> None:
+        # The metrics are fed in the same context, so that they see in which precision the samples were made.
+        with trainer.precision_plugin.forward_context():
+            with seeded(pl_module.device, self.seed, strategies.data_share(trainer).rank, loader, call):
+                generated = strategies.call_with_weights(trainer, pl_module, lambda: self.sample(pl_module, request))
+            if keeps:
+                self._evaluation(loader).update_fake(generated)
+
+    def _generate_share(self, trainer: Any, pl_module: Any, loader: int, num_samples: int) -> None:
+        requests, total = self._requests.pop(loader, Requests()), len(strategies.data_share(trainer).of(num_samples))
+        planned = requests.counts(total) if self.condition is None else requests.conditions(total, self.seed)
+        num_calls = len(planned)
+        if strategies.shards_the_model(trainer):  # a rank that is done goes on for the others
+            (num_calls,) = max(strategies.gather_integers(trainer, [num_calls]))
+        for call in range(num_calls):
+            request = apply_to_collection(planned[min(call, len(planned) - 1)], Tensor, Tensor.to, pl_module.device)
+            self._generate(trainer, pl_module, request, loader, call, keeps=call < len(planned))
 
     def _finish(self, trainer: Any, pl_module: Any, stage: str) -> None:
         # A rank may have had no batch of some loader, but must still take part.
         (highest,) = max(strategies.gather_integers(trainer, [max(self._evaluations, default=0)]))
         for loader in range(highest + 1):
-            suffix = f"/dataloader_{loader}" if highest else ""
-            reports = self._evaluation(loader, pl_module).finish(not strategies.repeats_another_rank(trainer))
+            if self.num_samples is not None:
+                self._generate_share(trainer, pl_module, loader, self.num_samples)
+            evaluation, suffix = self._evaluation(loader), f"/dataloader_{loader}" if highest else ""
+            reports = evaluation.reports(counts_own_rows=not strategies.repeats_another_rank(trainer))
+            for name, value in scalars(reports, self.metrics).items():
+                # Every rank has this value already. Syncing only spares the user Lightning's warning.
+                pl_module.log(f"{stage}/{name}{suffix}", value, sync_dist=True)
+            extremes = evaluation.extreme_images(reports) if self._publisher.has_figures(trainer) else {}
             for name, report in reports.items():
-                for part, value in _scalars(report, self.metrics[name]).items():
-                    # Every rank has this value already. Syncing only spares the user Lightning's warning.
-                    pl_module.log(f"{stage}/{name}{part}{suffix}", value, sync_dist=True)
-                self._publish(trainer, f"{stage}/{name}{suffix}", report, self.metrics[name].higher_is_better)
-
-    def _publish(self, trainer: Any, key: str, report: Report, higher_is_better: bool | None) -> None:
-        # The step at which Lightning logs scalars. `global_step` runs ahead of it if there are several optimizers.
-        step = trainer.fit_loop.epoch_loop._batches_that_stepped
-        history = self._histories.setdefault(key, History())
-        history.add(step, report)
-        self.reports[key] = report
-        if trainer.local_rank == 0:
-            self._mailbox.post(key, report)
-        if self.figures and trainer.is_global_zero and trainer.loggers:
-            from torchmetrics_frontier.callbacks import figures
-
-            drawn = figures.draw(history, key, higher_is_better)
-            figures.send({f"{key}_{kind}": figure for kind, figure in drawn.items()}, step, trainer, self._run_name)
+                self._publisher.publish(
+                    trainer, f"{stage}/{name}{suffix}", report, self.metrics[name], extremes.get(name, [])
+                )
+            evaluation.reset()
 
 
-def _state_key(metrics: Mapping[str, AnyMetric]) -> str:
-    return ", ".join(sorted(metrics))
-
-
-def _require_equal_batches(trainer: Any) -> None:
-    batches = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
-    by_rank = strategies.gather_integers(trainer, [min(count, 2**62) for count in batches])
-    if any(counts != by_rank[0] for counts in by_rank):
-        raise ValueError(
-            f"A sharded model samples on all ranks together, but they have {by_rank} batches. "
-            "Give them equally many, as `DistributedSampler` does."
-        )
-
-
-def _scalars(report: Report, metric: AnyMetric) -> dict[str, float]:
-    """By the suffix of their logged name."""
-    if not isinstance(report.value, float):
-        return {}
-    return {"": report.value} | {f"_{part}": getattr(report, part) for part in metric.logged_parts}
+def _loader_at(trainer: Any, index: int) -> Any:
+    loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+    loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
+    return loaders[index] if isinstance(loaders, list | tuple) else loaders

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from torchmetrics_frontier.data.sources import Share
+
 
 def is_a(instance: object, *names: str) -> bool:
     """By name, since each of Lightning's two namespaces has classes of its own."""
@@ -17,10 +19,10 @@ def shards_the_model(trainer: Any) -> bool:
     return bool(is_sharded and trainer.world_size > 1)
 
 
-def data_position(trainer: Any) -> tuple[int, int]:
-    """This rank's share of the data, and the number of shares. Tensor-parallel ranks have the same one."""
+def data_share(trainer: Any) -> Share:
+    """Tensor-parallel ranks have the same one."""
     sampler = trainer.distributed_sampler_kwargs or {}
-    return sampler.get("rank", trainer.global_rank), sampler.get("num_replicas", trainer.world_size)
+    return Share(sampler.get("rank", trainer.global_rank), sampler.get("num_replicas", trainer.world_size))
 
 
 def repeats_another_rank(trainer: Any) -> bool:
@@ -33,6 +35,16 @@ def gather_integers(trainer: Any, values: list[int]) -> list[list[int]]:
     """Those of every rank. Unlike a reduction by "max", every strategy can do this."""
     gathered = trainer.strategy.all_gather(torch.tensor(values, device=trainer.strategy.root_device))
     return list(gathered.reshape(-1, len(values)).tolist())
+
+
+def require_equal_batches(trainer: Any) -> None:
+    batches = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
+    by_rank = gather_integers(trainer, [min(count, 2**62) for count in batches])
+    if any(counts != by_rank[0] for counts in by_rank):
+        raise ValueError(
+            f"A sharded model samples on all ranks together, but they have {by_rank} batches. "
+            "Give them equally many, as `DistributedSampler` does."
+        )
 
 
 def call_with_weights(trainer: Any, pl_module: Any, function: Callable[[], Any]) -> Any:

@@ -12,7 +12,7 @@ from torchmetrics_frontier.comparison.evaluation import Curve, Evaluation, Score
 from torchmetrics_frontier.comparison.findings import describe
 from torchmetrics_frontier.comparison.presets import Preset
 from torchmetrics_frontier.comparison.report import FrontierIntegralReport, TwoSampleReport
-from torchmetrics_frontier.comparison.uncertainty import standard_error
+from torchmetrics_frontier.comparison.uncertainty import Influences
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sample_sets import SampleSets, notes_on_repeats, prepare
 from torchmetrics_frontier.estimation.cells import finds_more
@@ -78,7 +78,7 @@ class IntegralMeasure(DivergenceMeasure):
         shared = vars(super().report(evaluation, world))
         value = shared["value"]
         missing = value * self.score.missing_share(evaluation.runs)
-        stderr = standard_error(value, evaluation, self.score, world)
+        stderr = Influences.of(value, evaluation, self.score, world).stderr(world)
         return FrontierIntegralReport(**shared, stderr=stderr, missing=missing, excess=value - missing)
 
 

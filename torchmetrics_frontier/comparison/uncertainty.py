@@ -1,36 +1,102 @@
-"""The frontier integral's standard error. Every rank must call it."""
+"""The standard errors of a frontier integral, and of the difference between two."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier._runtime.serialization import Report
 from torchmetrics_frontier.comparison.evaluation import SIDES, Evaluation, as_runs
+from torchmetrics_frontier.data.rows import Floats
 from torchmetrics_frontier.data.sample_sets import SampleSets
 from torchmetrics_frontier.estimation.integral import IntegralScore, jackknife
 from torchmetrics_frontier.quantization.counting import Tally
 
-
-def standard_error(value: float, evaluation: Evaluation, score: IntegralScore, world: World) -> float:
-    """That of whichever part gives the value: the best cells, or for a far model the coarse cells or the limit."""
-    if not evaluation.runs:
-        return math.nan
-    if value == score(evaluation.runs):
-        return _jackknife_error(evaluation.best, evaluation.sets, world)
-    error = _jackknife_error(evaluation.coarse, evaluation.sets, world)
-    return error if value == score(as_runs(evaluation.coarse)) else evaluation.refinement.stderr_of_limit(error)
+#: The limit for far models also moves with the principal axes, which all runs and folds share. On four kinds of
+#: far model, that made its spread up to about so many times what the jackknife finds.
+_UNDERSTATED_IF_FAR = 1.5
 
 
-def _jackknife_error(tally: Tally, sets: SampleSets, world: World) -> float:
-    """Of the mean over runs.
+@dataclass(frozen=True)
+class Influences:
+    """How far each of this rank's rows moves the value. Their squares and `other_variance` add up to its variance."""
 
-    Each row's influence is averaged over the runs before it is squared. Averaging the runs' variances instead would
-    ignore the noise that averaging removes, and be twice too high in many dimensions.
+    by_side: dict[str, Floats]
+    other_variance: float = 0.0
+
+    @classmethod
+    def of(cls, value: float, evaluation: Evaluation, score: IntegralScore, world: World) -> "Influences":
+        """From whichever part gives the value: the best cells, or for a far model the coarse cells or the limit.
+
+        Every rank must call it.
+        """
+        if not evaluation.runs:
+            return cls({}, math.nan)
+        if value == score(evaluation.runs):
+            return cls._of_cells(evaluation.best, evaluation.sets, score, world)
+        coarse = cls._of_cells(evaluation.coarse, evaluation.sets, score, world)
+        if value == score(as_runs(evaluation.coarse)):
+            return coarse
+        slope, stderr = (_UNDERSTATED_IF_FAR * part for part in evaluation.refinement.noise_of_limit())
+        by_side = {side: slope * rows for side, rows in coarse.by_side.items()}
+        return cls(by_side, slope**2 * coarse.other_variance + stderr**2)
+
+    @classmethod
+    def _of_cells(cls, tally: Tally, sets: SampleSets, score: IntegralScore, world: World) -> "Influences":
+        """For the mean over runs.
+
+        Each row's influence is averaged over the runs before it is squared. Averaging the runs' variances instead
+        would ignore the noise that averaging removes, and be twice too high in many dimensions.
+        """
+        runs = as_runs(tally)
+        by_run = [jackknife(run).influences for run in runs]
+        averaged = cls(
+            {
+                side: tally.look_up(side, [run[index] for run in by_run]) * sets[side].shard.is_counted
+                for index, side in enumerate(SIDES)
+                if side in tally.local_cells
+            }
+        )
+        if len(runs) == 1:
+            return averaged
+        # Runs also differ in how good their cells are, which no row's influence shows.
+        of_one_run = np.mean([(np.stack(run) * cells**2).sum() for run, cells in zip(runs, by_run, strict=True)])
+        explained = (of_one_run - averaged.stderr(world) ** 2) / (len(runs) - 1)
+        observed = np.var([score([run]) for run in runs], ddof=1) / len(runs)
+        return cls(averaged.by_side, max(0.0, float(observed - explained)))
+
+    def stderr(self, world: World) -> float:
+        """Every rank must call it."""
+        by_rank = world.gather(lambda: sum(float(np.square(rows).sum()) for rows in self.by_side.values()))
+        return math.sqrt(sum(by_rank) + self.other_variance)
+
+    def minus(self, other: "Influences") -> "Influences":
+        """Rows are paired by position. Noise that a pair shares cancels, and that of unrelated rows adds up."""
+        sides = self.by_side.keys() & other.by_side.keys()
+        by_side = {side: self.by_side[side] - other.by_side[side] for side in sorted(sides)}
+        return Influences(by_side, self.other_variance + other.other_variance)
+
+
+@dataclass(frozen=True)
+class Difference(Report):
+    """One model's frontier integral minus another's. It is negative if the first is the better.
+
+    Attributes:
+        value: The difference.
+        stderr: Its standard error, without the noise of the shared reference, or that of any shared latents.
+        p_value: The chance of so large a difference, in either direction, if the models were equally good.
     """
-    influences = [dict(zip(SIDES, jackknife(run).influences, strict=True)) for run in as_runs(tally)]
 
-    def local_variance() -> float:
-        by_side = {side: tally.look_up(side, [run[side] for run in influences]) for side in tally.local_cells}
-        return float(sum(np.square(rows[sets[side].shard.is_counted]).sum() for side, rows in by_side.items()))
+    value: float
+    stderr: float
+    p_value: float
 
-    return math.sqrt(sum(world.gather(local_variance)))
+    @classmethod
+    def of(cls, value: float, stderr: float) -> "Difference":
+        if stderr == 0:
+            return cls(value, stderr, float(value == 0))
+        return cls(value, stderr, math.erfc(abs(value) / stderr / math.sqrt(2)))
+
+    def __str__(self) -> str:
+        return f"{self.value:+.4f} ± {self.stderr:.4f} (standard error), p = {self.p_value:.2g}"

@@ -1,17 +1,20 @@
 """The one door for samples. Classes, functions and the callback all turn what users give them into rows here."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
-from tqdm.auto import tqdm
 
-from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import working_device
 from torchmetrics_frontier._runtime.isolation import call_frozen
 from torchmetrics_frontier.data.arrays import as_batch, column_names, is_numeric_array, is_table
+from torchmetrics_frontier.data.batches import count_samples, fields_of
+from torchmetrics_frontier.data.description import Description
+from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.pictures import Pictures, is_pil
 from torchmetrics_frontier.data.rows import Rows
 
 Feature = Callable[[Any], Any]
@@ -25,6 +28,16 @@ def read(data: Any, name: str) -> Rows:
 
 def extract(samples: Any, feature: Feature | None, name: str) -> Rows:
     """The features of one batch. An empty batch never reaches the extractor."""
+    if isinstance(samples, Features):
+        return samples.as_rows()
+    description = Description.of(feature)
+    if feature is None and isinstance(samples, list) and samples and is_pil(samples[0]):
+        samples = Pictures(samples)
+    if isinstance(samples, Pictures) and not description.is_built_in:
+        rows = Rows()
+        for images in samples.as_tensors():
+            rows = rows.extended(extract(images, feature, name).copied(), name)
+        return rows
     if feature is None:
         return read(samples, f"`{name}`")
     if hasattr(samples, "__len__") and count_samples(samples) == 0:
@@ -37,20 +50,7 @@ def extract(samples: Any, feature: Feature | None, name: str) -> Rows:
             f"`feature` must return one row for each sample, but for a batch of {counts[0]} it returned shape "
             f"{(len(rows), *rows.layout.shape)}. Keep the first dimension, and pool or flatten a sample's parts."
         )
-    return rows
-
-
-def as_rows(samples: Any, name: str, feature: Feature | None = None, batch_size: int = 256) -> Rows:
-    """The features of a whole set of samples, extracted in batches."""
-    arguments.optional_callable("feature", feature)
-    arguments.integer("batch_size", batch_size, 1, 2**31)
-    if feature is None:
-        return extract(samples, None, name)
-    rows = Rows()
-    for part in _batches(samples, name, batch_size):
-        # An extractor may return a view of a buffer that it reuses.
-        rows = rows.extended(extract(part, feature, name).copied())
-    return rows
+    return Rows(rows.batches, replace(rows.layout, extractor=description))
 
 
 def as_numbers(rows: Rows) -> Rows:
@@ -74,42 +74,10 @@ def check_pairing(num_samples: int, num_latents: int) -> None:
         raise ValueError(f"Each sample needs its latent, got {num_samples} samples and {num_latents} latents.")
 
 
-def count_samples(samples: Any) -> int:
-    """The length of a batch. That of a dict is that of its first tensor, or else of its first list."""
-    if isinstance(samples, str):
-        raise TypeError("Samples must be a list of strings, got one string.")
-    if not isinstance(samples, Mapping):
-        return len(samples)
-    # Tensors come first, since collation turns a sample's list into a list of another length than the batch.
-    fields = sorted(_fields(samples), key=lambda field: not hasattr(field, "ndim"))
-    return len(fields[0]) if fields else 0
-
-
 def _possible_counts(samples: Any) -> list[int]:
     """How many samples a batch may hold, the likeliest first. Nothing is known of an object of the user's own."""
     if isinstance(samples, Mapping):
-        return [count_samples(samples), *map(len, _fields(samples))]
+        return [count_samples(samples), *map(len, fields_of(samples))]
     if isinstance(samples, list | tuple):  # of samples, or of fields such as (images, masks)
-        return [len(samples), *map(len, _fields(samples[0]))]
+        return [len(samples), *map(len, fields_of(samples[0]))]
     return [len(samples)] if isinstance(samples, Tensor | np.ndarray) or is_table(samples) else []
-
-
-def _fields(batch: Any) -> list[Any]:
-    if isinstance(batch, Mapping):
-        return [field for value in batch.values() for field in _fields(value)]
-    return [batch] if isinstance(batch, list | tuple) or getattr(batch, "ndim", 0) > 0 else []
-
-
-def _batches(samples: Any, name: str, size: int) -> Iterator[Any]:
-    total = count_samples(samples)
-
-    def cut(batch: Any, part: slice) -> Any:
-        if isinstance(batch, Mapping):
-            return {key: cut(value, part) for key, value in batch.items()}
-        return batch[part] if batch is samples or (_fields(batch) and len(batch) == total) else batch
-
-    # `disable=None` draws no bar into a file.
-    with tqdm(total=total, desc=f"Features of `{name}`", unit="sample", delay=3, leave=False, disable=None) as progress:
-        for start in range(0, total, size):
-            yield cut(samples, slice(start, start + size))
-            progress.update(min(size, total - start))

@@ -1,12 +1,15 @@
-"""What must agree between all samples that are compared: their kind, their shape and the names of their columns."""
+"""What must agree between all samples that are compared: their kind, shape, names of columns and extractor."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from operator import mul
+from typing import Any
 
 from torch import Tensor
+
+from torchmetrics_frontier.data.description import NO_EXTRACTOR, Description
 
 
 @dataclass(frozen=True)
@@ -16,10 +19,19 @@ class Layout:
     shape: tuple[int, ...] = ()
     is_labels: bool = False
     columns: tuple[str, ...] = ()
+    extractor: Description = NO_EXTRACTOR
 
     @classmethod
     def of(cls, batch: Tensor, columns: tuple[str, ...] = ()) -> "Layout":
         return cls(tuple(batch.shape[1:]), batch.ndim == 1 and not batch.is_floating_point(), columns)
+
+    def annotations(self) -> dict[str, Any]:
+        """What the rows themselves do not show, for a JSON file."""
+        return {"columns": self.columns, "extractor": self.extractor.to_dict()}
+
+    def annotated(self, annotations: Mapping[str, Any]) -> "Layout":
+        columns, extractor = tuple(annotations["columns"]), Description.from_dict(annotations["extractor"])
+        return replace(self, columns=columns, extractor=extractor)
 
     @property
     def width(self) -> int:
@@ -33,12 +45,14 @@ class Layout:
     def __str__(self) -> str:
         if self.is_labels:
             return "category labels"
-        return f"rows of width {self.width}" + (f" and shape {self.shape}" if len(self.shape) > 1 else "")
+        shape = f" and shape {self.shape}" if len(self.shape) > 1 else ""
+        return f"rows of width {self.width}{shape}" + (f" from {self.extractor}" if self.extractor.is_built_in else "")
 
-    def joined(self, other: "Layout", place: str = "one batch", other_place: str = "another") -> "Layout":
+    def joined(self, other: "Layout", place: str, other_place: str) -> "Layout":
         """The layout that describes both, with the columns in this one's order. It raises if there is none."""
         if other == self:
             return self
+        self.extractor.require_like(other.extractor, place, other_place)
         if self.columns and other.columns and set(self.columns) != set(other.columns):
             lacking = {
                 other_place: set(self.columns) - set(other.columns),
@@ -48,11 +62,12 @@ class Layout:
             raise ValueError(f"Columns are matched by name, but {' and '.join(lacks)}. Select or rename them alike.")
         mismatch = f"Samples must be alike, but {place} has {self} and {other_place} has {other}."
         if (self.is_labels, self.width) != (other.is_labels, other.width):
-            raise ValueError(mismatch)
+            raise ValueError(f"{mismatch} Give them one size, or map them to rows with one `feature`.")
         if not (self._cuts <= other._cuts or self._cuts >= other._cuts):
             raise ValueError(f"{mismatch} Put their axes in one order with `permute`.")
         shape = other.shape if other._cuts > self._cuts else self.shape
-        return Layout(shape, self.is_labels, self.columns or other.columns)
+        extractor = other.extractor if other.extractor.is_built_in else self.extractor
+        return Layout(shape, self.is_labels, self.columns or other.columns, extractor)
 
     def arranged(self, batch: Tensor, columns: tuple[str, ...]) -> Tensor:
         """A batch with these `columns` in this layout's order. One without names is taken to be in it."""

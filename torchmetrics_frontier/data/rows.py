@@ -13,6 +13,7 @@ from torchmetrics_frontier.data.layout import Layout
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+_SMALL_BYTES = 2**23
 #: float32 cannot hold every value of these dtypes, so they are stored in ones that can.
 _WIDE_DTYPES = {
     torch.float64: torch.float64,
@@ -48,11 +49,11 @@ class Rows:
         self.layout = layout or (Layout.of(self.first) if self._list else Layout())
         self.nbytes = sum(batch.numel() * _stored_dtype(batch, self.layout).itemsize for batch in self._list)
 
-    def extended(self, other: "Rows") -> "Rows":
+    def extended(self, other: "Rows", name: str = "samples") -> "Rows":
         """These rows and then the `other`, in time for those alone: the result shares this list and sees more of it."""
         if not (self and other):
             return self or other
-        longer = Rows(layout=self.layout.joined(other.layout))
+        longer = Rows(layout=self.layout.joined(other.layout, f"a part of `{name}`", "another"))
         added = other.arranged(longer.layout).batches
         longer._list = self._list if len(self._list) == self._num_batches else self.batches
         longer._list += added
@@ -91,6 +92,20 @@ class Rows:
         """A compact copy in dtypes that lose nothing, by default on the same device."""
         copies = (allocate(b.shape, _stored_dtype(b, self.layout), device or b.device).copy_(b) for b in self.batches)
         return Rows(copies, self.layout)
+
+    def compacted(self) -> "Rows":
+        """The same rows, with the last small batches joined, so that only a few are ever small.
+
+        Each small block that stays allocated between the large ones of an extractor keeps the heap from reusing those.
+        """
+        batches = self.batches
+        while len(batches) > 1:
+            before, last = batches[-2:]
+            is_alike = (before.dtype, before.shape[1:]) == (last.dtype, last.shape[1:])
+            if not is_alike or len(before) > 2 * len(last) or before.nbytes > _SMALL_BYTES:
+                break
+            batches[-2:] = [torch.cat([before, last])]
+        return Rows(batches, self.layout)
 
     def arranged(self, layout: Layout) -> "Rows":
         """These rows in a `layout` that has been joined with theirs."""

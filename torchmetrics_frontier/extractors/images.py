@@ -12,7 +12,7 @@ from torchmetrics_frontier._runtime.exceptions import needs_extra
 from torchmetrics_frontier._runtime.isolation import plain_float32, seeded
 from torchmetrics_frontier.extractors.pixels import PixelReader, Range
 from torchmetrics_frontier.extractors.preprocessing import preprocessing_for, probe_image
-from torchmetrics_frontier.extractors.pretrained import ModelName, load_model, refusal
+from torchmetrics_frontier.extractors.pretrained import ModelName, describe, load_model, refusal
 
 DEFAULT_IMAGE_MODEL = "facebook/dinov2-small"
 #: Transformers without a class token, whose own classifiers take the mean of the patches.
@@ -47,6 +47,8 @@ class ImageFeatures(nn.Module):
             import PIL  # noqa: F401  (the processors need it)
             from transformers.models.auto.image_processing_auto import AutoImageProcessor
         self.model, absent = load_model(model)
+        # `value_range` says how images are encoded, and not what their features are.
+        self.description = describe("ImageFeatures", model, self.model, absent)
         # Checkpoints of classifiers come without the pooler, which would then be random.
         self._has_pooler = not any("pooler" in name for name in absent)
         self._has_class_token = any("cls_token" in name for name, _ in self.model.named_parameters())

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchmetrics_frontier.data.arrays import as_batch
+from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
 
 Range = tuple[float, float]
 #: A batch is refused if more than this share of its values is further outside the range than this share of it.
@@ -38,8 +38,8 @@ class PixelReader:
     def image(self, image: Any, device: torch.device) -> Tensor:
         """One item of a list, as a batch of one."""
         if is_pil(image):
-            pixels, own_range = pil_pixels(image)
-            return self._scaled(pixels[None], device, own_range)
+            pixels, white = pil_pixels(image)
+            return self._scaled(pixels[None], device, None if white is None else (0, white))
         return self._scaled(_with_channels(as_batch(image, "Each of `images`")[None]), device)
 
     def _require_grey_batch(self, shape: tuple[int, ...]) -> None:
@@ -74,21 +74,6 @@ class PixelReader:
         black, white = self.value_range
         is_for_floats = (dtype == torch.uint8 and (black < 0 or white > 255)) or (white <= 1 and values.max() > 1)
         return (0, 255) if is_for_floats else (black, white)
-
-
-def is_pil(image: Any) -> bool:
-    return hasattr(image, "getbands")
-
-
-def pil_pixels(image: Any) -> tuple[Tensor, Range | None]:
-    """A Pillow image in shape (channels, H, W), and its range if its mode has one."""
-    if image.mode.startswith("I;16"):
-        return torch.from_numpy(np.asarray(image).astype(np.int32))[None], (0, 65535)
-    if image.mode in ("I", "F"):
-        return torch.from_numpy(np.array(image))[None], None
-    # Processors drop transparency too. A palette's must become a channel first.
-    colour = (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
-    return torch.from_numpy(np.array(colour)).permute(2, 0, 1), (0, 255)
 
 
 def _with_channels(batch: Tensor) -> Tensor:

@@ -1,16 +1,19 @@
 """Loads a frozen model through transformers."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.exceptions import needs_extra
 from torchmetrics_frontier._runtime.isolation import seeded
+from torchmetrics_frontier.data.description import Description
 
 ModelName = str | os.PathLike[str]
 #: Checkpoints may lack these parts, and no features are taken from them then.
@@ -28,6 +31,14 @@ def load_model(name: ModelName) -> tuple[Any, set[str]]:
     if needed := sorted(key for key in absent if not any(part in key for part in optional)):
         raise refusal(name, f"its checkpoint lacks {len(needed)} of its weights, such as {needed[0]!r}")
     return model.eval().requires_grad_(False), absent
+
+
+def describe(kind: str, name: ModelName, model: Any, absent: set[str], **settings: Any) -> Description:
+    """The checksum adds up the bits of the weights, so that it does not depend on how transformers names them."""
+    weights = (weight for key, weight in model.named_parameters() if key not in absent and weight.is_floating_point())
+    total = sum(int(weight.float().numpy().view(np.uint32).sum(dtype=np.uint64)) for weight in weights)
+    location = os.path.abspath(name) if os.path.isdir(name) else os.fspath(name)
+    return Description(kind, location, hashlib.sha256(str(total).encode()).hexdigest()[:16], tuple(settings.items()))
 
 
 def refusal(name: ModelName, reason: str) -> ValueError:

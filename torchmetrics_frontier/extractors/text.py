@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.exceptions import needs_extra
 from torchmetrics_frontier.extractors.pooling import Pooling
-from torchmetrics_frontier.extractors.pretrained import ModelName, load_model, refusal
+from torchmetrics_frontier.extractors.pretrained import ModelName, describe, load_model, refusal
 from torchmetrics_frontier.extractors.tokens import TokenReader
 
 DEFAULT_TEXT_MODEL = "openai-community/gpt2-large"
@@ -49,7 +49,7 @@ class TextFeatures(nn.Module):
         self.batch_size = arguments.integer("batch_size", batch_size, 1, 2**31)
         with needs_extra("models"):
             from transformers import AutoTokenizer
-        whole, _ = load_model(model)
+        whole, absent = load_model(model)
         self.model = whole.get_encoder() if whole.config.is_encoder_decoder else whole
         if self.model.main_input_name != "input_ids" or hasattr(whole.config, "vision_config"):
             raise refusal(model, f"{type(whole).__name__} is not a model of text alone")
@@ -58,6 +58,8 @@ class TextFeatures(nn.Module):
         self._pooling = Pooling.of(model)
         context = getattr(self.model.config, "max_position_embeddings", max_length)
         self.max_length: int = min(max_length, context, self.tokenizer.model_max_length, self._pooling.max_length)
+        settings = {"max_length": self.max_length, "pooling": self._pooling.mode}
+        self.description = describe("TextFeatures", model, whole, absent, **settings)
         self._reader = TokenReader(self.tokenizer, self.max_length, pad_token_id, self._pooling.lowers_case)
 
     @property

@@ -29,8 +29,9 @@ def divergence_frontier(
 ) -> Tensor | FrontierCurve:
     """The diversity error D(P‖R) against the quality error D(Q‖R), for R = λP + (1 − λ)Q.
 
-    `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or whatever `feature` takes. It is
-    applied in batches of `batch_size`. The other options are those of `DivergenceFrontier`.
+    `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or any source that
+    `Features.extract` takes. `feature` is applied in batches of `batch_size`.
+    The other options are those of `DivergenceFrontier`.
 
     The result is a `FrontierCurve` with one point for each λ, or a scalar if `summary` is set.
 

@@ -25,8 +25,9 @@ def frontier_integral(
 ) -> Tensor:
     """The frontier integral FI = 2∫₀¹ λ·KL(P‖R) + (1 − λ)·KL(Q‖R) dλ, with R = λP + (1 − λ)Q.
 
-    `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or whatever `feature` takes. It is
-    applied in batches of `batch_size`. The other options are those of `FrontierIntegral`.
+    `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or any source that
+    `Features.extract` takes. `feature` is applied in batches of `batch_size`.
+    The other options are those of `FrontierIntegral`.
 
     The result is a scalar in [0, 1]. Lower is better.
 

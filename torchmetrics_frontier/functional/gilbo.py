@@ -9,7 +9,8 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU, working_device
 from torchmetrics_frontier._runtime.exceptions import warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
-from torchmetrics_frontier.data.inputs import Feature, as_pairs, as_rows
+from torchmetrics_frontier.data.inputs import Feature, as_pairs
+from torchmetrics_frontier.data.sources import as_rows
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.information.generation import Circumstances, Generator
 from torchmetrics_frontier.information.pipeline import estimate

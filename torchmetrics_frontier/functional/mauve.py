@@ -28,8 +28,9 @@ def mauve(
 ) -> Tensor:
     """MAUVE, the area under (exp(−c·KL(Q‖R)), exp(−c·KL(P‖R))) for the mixtures R of P and Q, with c = `scaling`.
 
-    `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or whatever `feature` takes. It is
-    applied in batches of `batch_size`. The other options are those of `MAUVE`.
+    `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or any source that
+    `Features.extract` takes. `feature` is applied in batches of `batch_size`.
+    The other options are those of `MAUVE`.
 
     The result is a scalar in (0, 1]. Higher is better.
 

@@ -29,8 +29,9 @@ def prd(
 ) -> Tensor | PRDCurve:
     """Precision(s) = Σ min(s·p, q) against recall = precision/s, for the shares p and q of the cells.
 
-    `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or whatever `feature` takes. It is
-    applied in batches of `batch_size`. The other options are those of `PRD`.
+    `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or any source that
+    `Features.extract` takes. `feature` is applied in batches of `batch_size`.
+    The other options are those of `PRD`.
 
     The result is a `PRDCurve` with `num_angles` points, or a scalar if `summary` is set.
 

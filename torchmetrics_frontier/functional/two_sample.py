@@ -7,7 +7,8 @@ from torchmetrics_frontier._runtime.devices import CPU, working_device
 from torchmetrics_frontier._runtime.exceptions import warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.comparison.path import Measure
-from torchmetrics_frontier.data.inputs import Feature, as_rows
+from torchmetrics_frontier.data.inputs import Feature
+from torchmetrics_frontier.data.sources import as_rows
 from torchmetrics_frontier.functional.outputs import as_output
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Independent, Normal, Uniform, biject_to, constraints
+from torch.distributions import Distribution, Independent, MixtureSameFamily, Normal, Uniform, biject_to, constraints
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU, widest_dtype
@@ -190,12 +190,11 @@ def _support(distribution: Distribution) -> Any:
         support: Any = distribution.support
     except NotImplementedError:
         return constraints.real
-    is_mixture = isinstance(support, constraints.MixtureSameFamilyConstraint)
     # Each component of a mixture has bounds of its own, so only the mixture's `log_prob` knows its support.
-    if is_mixture and not support.is_discrete:
+    if isinstance(distribution, MixtureSameFamily) and not support.is_discrete:
         inner = _elementwise(support)
         has_own_bounds = any(isinstance(getattr(inner, end, 0), Tensor) for end in ("lower_bound", "upper_bound"))
-        return constraints.real if has_own_bounds else support.base_constraint
+        return constraints.real if has_own_bounds else _support(distribution.component_distribution)
     return constraints.real if support is None else support
 
 

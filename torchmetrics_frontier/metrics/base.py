@@ -185,7 +185,7 @@ class RowMetric(HostedMetric, Generic[Fit]):
     def _fitted(self) -> Iterator[tuple[Fit, World]]:
         """The fit for the current rows of all ranks. Any warning comes after the last collective."""
         with plain_float32():
-            world = self._connect(self._storage_device())
+            world = self.connect(self._storage_device())
             cached_versions, outcome = self.store.cache.get(self._recipe, (None, None))
             statuses = world.gather(lambda: self._status(cached_versions if self.compute_with_cache else None))
             versions = [status.version for status in statuses]

@@ -1,8 +1,8 @@
 """The saved form of a state: plain tensors, so that it loads with `weights_only=True`.
 
 Format 2 has `format_version`, and for each stream `<name>` (its rows), `<name>_status` (whether it was fed, and its
-age), `<name>_origins` (one row per `Origin`) and `<name>_columns` (a JSON list of names, as bytes). Format 1 has no
-names, and its rows are float32 or labels.
+age), `<name>_origins` (one row per `Origin`) and `<name>_about` (its `columns` and `extractor`, as bytes of JSON).
+Format 1 lacks the last, and its rows are float32 or labels.
 """
 
 import json
@@ -21,7 +21,7 @@ FORMAT_VERSION = 2
 
 
 def keys(names: Iterable[str]) -> list[str]:
-    return ["format_version", *(name + suffix for name in names for suffix in ("", "_status", "_origins", "_columns"))]
+    return ["format_version", *(name + suffix for name in names for suffix in ("", "_status", "_origins", "_about"))]
 
 
 def save(streams: Mapping[str, Stream], rank: int, world_size: int) -> dict[str, Tensor]:
@@ -34,7 +34,7 @@ def save(streams: Mapping[str, Stream], rank: int, world_size: int) -> dict[str,
         saved[name] = stream.rows.as_tensor()
         saved[f"{name}_status"] = torch.tensor([stream.was_fed, stream.age], dtype=torch.int64)
         saved[f"{name}_origins"] = torch.tensor(origins, dtype=torch.int64).reshape(-1, len(Origin._fields))
-        saved[f"{name}_columns"] = _encoded(stream.rows.layout.columns)
+        saved[f"{name}_about"] = _encoded(stream.rows.layout)
     return saved
 
 
@@ -42,7 +42,7 @@ def load(saved: Mapping[str, Any], names: Sequence[str]) -> dict[str, Stream]:
     """The streams of a saved state, on the CPU."""
     version = int(saved.get("format_version", FORMAT_VERSION))
     if version == 1:
-        saved = {**saved, **{f"{name}_columns": _encoded(()) for name in names}}
+        saved = {**saved, **{f"{name}_about": _encoded(Layout()) for name in names}}
     elif version != FORMAT_VERSION:
         raise ValueError(
             f"This metric state has format version {version}, but this release of torchmetrics_frontier reads only "
@@ -55,10 +55,10 @@ def load(saved: Mapping[str, Any], names: Sequence[str]) -> dict[str, Stream]:
     for name in names:
         was_fed, age = saved[f"{name}_status"].tolist()
         origins = frozenset(Origin(*origin) for origin in saved[f"{name}_origins"].tolist())
-        layout = Layout.of(saved[name], tuple(json.loads(bytes(saved[f"{name}_columns"].tolist()))))
+        layout = Layout.of(saved[name]).annotated(json.loads(bytes(saved[f"{name}_about"].tolist())))
         streams[name] = Stream(Rows([saved[name].detach()], layout).copied(CPU), bool(was_fed), age, origins)
     return streams
 
 
-def _encoded(names: tuple[str, ...]) -> Tensor:
-    return torch.tensor(list(json.dumps(names).encode()), dtype=torch.uint8)
+def _encoded(layout: Layout) -> Tensor:
+    return torch.tensor(list(json.dumps(layout.annotations()).encode()), dtype=torch.uint8)

@@ -53,7 +53,8 @@ class GILBO(RowMetric[Bound]):
         TypeError: If an option or a batch has the wrong type.
 
     Example:
-        >>>         >>> z, noise = torch.randn(2, 5000, 4, generator=torch.Generator().manual_seed(0))
+        >>> import torch
+        >>> z, noise = torch.randn(2, 5000, 4, generator=torch.Generator().manual_seed(0))
         >>> metric = GILBO("normal")
         >>> metric.update(z + noise, z)
         >>> round(float(metric.compute()), 1)  # the truth is 2·ln 2

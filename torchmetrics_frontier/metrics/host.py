@@ -91,7 +91,7 @@ class HostedMetric(Metric):
         super().__setstate__(state)
         self._unwrap_compute()
 
-    def _connect(self, device: torch.device) -> World:
+    def connect(self, device: torch.device) -> World:
         """The ranks that `compute` covers."""
         is_synced = self._link is not None
         with self.sync_context(should_sync=self.sync_on_compute and not is_synced, should_unsync=not is_synced):

@@ -38,7 +38,7 @@ class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
         options = {"feature": feature, **vars(measure.score), **vars(measure.preset)}
         options |= {"reset_real_features": reset_real_features, "max_bytes": max_bytes}
         super().__init__(options, measure.preset, kept, **kwargs)
-        self._measure = measure
+        self.measure = measure
 
     def update(self, samples: Any, real: bool) -> None:
         """Store a copy of one batch's features.
@@ -57,12 +57,12 @@ class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
     def compute(self) -> Result:
         """The value for the rows of all ranks, in float64. Every rank must call it."""
         with self._fitted() as (evaluation, _):
-            return cast(Result, as_output(self._measure.estimate(evaluation), self.device))
+            return cast(Result, as_output(self.measure.estimate(evaluation), self.device))
 
     def report(self) -> Report:
         """The value with its uncertainty and its worst cells. Every rank must call it. It shares `compute`'s fit."""
         with self._fitted() as (evaluation, world):
-            return cast(Report, self._measure.report(evaluation, world))
+            return cast(Report, self.measure.report(evaluation, world))
 
     def scores(self) -> tuple[Tensor, Tensor]:
         """The estimate of ln p/q for each of this rank's real and fake rows, in the order fed.
@@ -96,7 +96,7 @@ class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
         return plotting.plot_curves(self.report() if val is None else val, ax, coarse=coarse)
 
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Evaluation:
-        return self._measure.evaluate(rows, world)
+        return self.measure.evaluate(rows, world)
 
     def _unscored(self, notes: list[str]) -> Evaluation:
         return Evaluation(notes)

@@ -25,8 +25,9 @@ class Refinement:
         """The most that a divergence may read, given its values on the first cells and for disjoint sides."""
         return np.full_like(highest, np.inf)
 
-    def stderr_of_limit(self, coarse_stderr: float) -> float:
-        return 0.0
+    def noise_of_limit(self) -> tuple[float, float]:
+        """The limit's slope in the value on the first cells, and the standard error that it has besides."""
+        return 0.0, 0.0
 
     def p_value(self, of_cells: float, world: World) -> float:
         """Of P = Q, given that of the first cells. Every rank must call it."""

@@ -44,8 +44,9 @@ class Ceiling:
         """For any divergence, from its values on the k-means cells and for disjoint sides."""
         return np.maximum(coarse, highest * (FAR + _OF_BLURRED * self.blurred) + _OF_COARSE * coarse)
 
-    def stderr(self, coarse_stderr: float) -> float:
-        return math.hypot(_OF_COARSE * coarse_stderr, _OF_BLURRED * self.blurred_stderr)
+    def noise(self) -> tuple[float, float]:
+        """Its slope in the value on k-means cells, and the standard error that the blurred distance adds."""
+        return _OF_COARSE, _OF_BLURRED * self.blurred_stderr
 
 
 def _blurred(sums: Tensor) -> Tensor:

@@ -58,8 +58,8 @@ class LearnedRefinement(Refinement):
     def limit(self, coarse: Floats, highest: Floats) -> Floats:
         return self.ceiling(coarse, highest)
 
-    def stderr_of_limit(self, coarse_stderr: float) -> float:
-        return self.ceiling.stderr(coarse_stderr)
+    def noise_of_limit(self) -> tuple[float, float]:
+        return self.ceiling.noise()
 
     def p_value(self, of_cells: float, world: World) -> float:
         counts = self.tested.counts * ~self.is_left_out

@@ -1,0 +1,63 @@
+"""Hands an epoch's reports to the loggers and to the user."""
+
+import time
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from torchmetrics_frontier.callbacks.evaluation import Report
+from torchmetrics_frontier.callbacks.history import History
+from torchmetrics_frontier.callbacks.mailbox import Mailbox
+from torchmetrics_frontier.metrics.naming import AnyMetric
+
+
+class Publisher:
+    """`histories` are those of the current run, by logged name."""
+
+    def __init__(self, draws_figures: bool) -> None:
+        if draws_figures:
+            from torchmetrics_frontier import plotting  # noqa: F401  (fail now, not after the first epoch)
+        self._draws_figures, self._mailbox = draws_figures, Mailbox()
+        self._reports: dict[str, Report] = {}
+        self.start_run()
+
+    def start_run(self) -> None:
+        self.histories: dict[str, History] = {}
+        self._run_name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:6]}"
+
+    @property
+    def reports(self) -> dict[str, Report]:
+        self._reports.update(self._mailbox.collect())
+        return self._reports
+
+    def has_figures(self, trainer: Any) -> bool:
+        return self._draws_figures and bool(trainer.loggers)
+
+    def publish(self, trainer: Any, key: str, report: Report, metric: AnyMetric, extremes: list[list[Any]]) -> None:
+        """`extremes` are the least realistic and the least covered images, if there are any."""
+        # The step at which Lightning logs scalars. `global_step` runs ahead of it if there are several optimizers.
+        step = trainer.fit_loop.epoch_loop._batches_that_stepped
+        history = self.histories.setdefault(key, History())
+        history.add(step, report)
+        self.reports[key] = report
+        if trainer.local_rank == 0:
+            self._mailbox.post(key, report)
+        if self.has_figures(trainer) and trainer.is_global_zero:
+            from torchmetrics_frontier.callbacks import figures
+
+            drawn = figures.draw(history, key, metric.higher_is_better, extremes)
+            figures.send({f"{key}_{kind}": figure for kind, figure in drawn.items()}, step, trainer, self._run_name)
+
+
+def logged_names(metrics: Mapping[str, AnyMetric]) -> set[str]:
+    return {*metrics, *(f"{name}_{part}" for name, metric in metrics.items() for part in metric.logged_parts)}
+
+
+def scalars(reports: Mapping[str, Report], metrics: Mapping[str, AnyMetric]) -> dict[str, float]:
+    """By logged name. A curve has none."""
+    values = {}
+    for name, report in reports.items():
+        if isinstance(report.value, float):
+            values[name] = report.value
+            values |= {f"{name}_{part}": getattr(report, part) for part in metrics[name].logged_parts}
+    return values

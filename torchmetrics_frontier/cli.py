@@ -1,0 +1,196 @@
+"""The command line."""
+
+import argparse
+import json
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from torchmetrics_frontier import MAUVE, PRD, DivergenceFrontier, Features, FrontierIntegral, __version__, compare
+from torchmetrics_frontier.data.description import Description
+from torchmetrics_frontier.data.features import holds_features
+from torchmetrics_frontier.data.inputs import Feature
+from torchmetrics_frontier.data.sources import Source, open_source
+from torchmetrics_frontier.extractors.images import DEFAULT_IMAGE_MODEL, ImageFeatures
+from torchmetrics_frontier.extractors.text import DEFAULT_TEXT_MODEL, TextFeatures
+
+_PROGRAM = "torchmetrics-frontier"
+_METRICS: dict[str, Callable[..., Any]] = {
+    "fi": FrontierIntegral,
+    "frontier": lambda seed: DivergenceFrontier(summary="midpoint", seed=seed),
+    "mauve": MAUVE,
+    "prd": PRD,
+}
+_SOURCES = "a folder of images, saved features, or a .npy, .npz, .txt or .jsonl file"
+_EXTRACT_EXAMPLES = f"""\
+  {_PROGRAM} extract data/val val.npz
+  {_PROGRAM} extract human.jsonl human.npz --field completion --model gpt2 --max-length 128
+"""
+_COMPARE_EXAMPLES = f"""\
+  {_PROGRAM} compare val.npz out/cfg1 out/cfg2
+  {_PROGRAM} compare val.npz out/cfg1 out/cfg2 --metrics fi mauve --json out.json --figures figures/
+  {_PROGRAM} compare real.npy fake.npy --model none
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status. A mistake is reported in one line."""
+    options = _parser().parse_args(arguments)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        try:
+            options.run(options)
+        except KeyboardInterrupt:
+            return 130
+        except Exception as error:
+            if options.traceback:
+                raise
+            _say("error", error)
+            return 1
+    return 0
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{_PROGRAM}: {kind}: {' '.join(str(message).split()) or type(message).__name__}", file=sys.stderr)
+
+
+def _extract(options: argparse.Namespace) -> None:
+    output = Path(options.output)
+    if output.suffix.lower() != ".npz":
+        raise ValueError(f"The output must be a .npz file, got {output}.")
+    if output.exists() and not holds_features(output):
+        raise ValueError(f"{output} holds other data than saved features, and is not overwritten.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    (features,) = _features_of([options.source], options)
+    features.save(output)
+    print(f"{output}: {features}")
+
+
+def _compare(options: argparse.Namespace) -> None:
+    metrics = {name: _METRICS[name](seed=options.seed).to(_device(options)) for name in options.metrics}
+    if options.metrics[0] == "prd":
+        raise ValueError("The first of --metrics ranks the models, and prd is a curve. Put another first.")
+    if len(set(options.models)) < len(options.models):
+        raise ValueError("A model is given twice.")
+    if options.json not in (None, "-"):
+        if Path(options.json).suffix.lower() != ".json":  # or a forgotten name would overwrite the next argument
+            raise ValueError(f"--json takes a .json file or -, got {options.json}.")
+        Path(options.json).parent.mkdir(parents=True, exist_ok=True)
+    if options.figures:
+        from torchmetrics_frontier import plotting  # noqa: F401  (fail now, not after the extraction)
+
+        Path(options.figures).mkdir(parents=True, exist_ok=True)
+
+    reference, *models = _features_of([options.reference, *options.models], options)
+    table = compare(reference, dict(zip(options.models, models, strict=True)), metrics=metrics)
+    print(json.dumps(table.to_dict()) if options.json == "-" else table)
+    if options.json not in (None, "-"):
+        Path(options.json).write_text(json.dumps(table.to_dict(), indent=2) + "\n", encoding="utf-8")
+    if options.figures:
+        table.plot()[0].savefig(Path(options.figures) / "comparison.png", dpi=150)
+    if unscored := [model for model in options.models if model not in table.ranking]:
+        raise ValueError(f"These could not be scored: {', '.join(unscored)}.")
+
+
+def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features]:
+    """All paths are opened before a model is loaded, and that is checked before anything is extracted."""
+    sources = [open_source(path, path, options.field) for path in paths]
+    saved = {source.name: source.features.extractor for source in sources if source.features is not None}
+    kinds = {source.kind for source in sources} - {"rows"}
+    if len(kinds) > 1:
+        raise ValueError("Images cannot be compared with texts.")
+    feature = _extractor(kinds.pop(), next(iter(saved.values()), None), options) if kinds else None
+    if feature is None and options.model not in (None, "none") and len(saved) < len(sources):
+        raise ValueError("--model is for images and texts, but these arrays are rows already. Leave it out.")
+    for name, description in saved.items():
+        description.require_like(Description.of(feature), name, "--model")
+    return [_read(source, feature, options.batch_size) for source in sources]
+
+
+def _read(source: Source, feature: Feature | None, batch_size: int) -> Features:
+    return Features.extract(source, None if source.kind == "rows" else feature, batch_size=batch_size)
+
+
+def _extractor(kind: str, saved: Description | None, options: argparse.Namespace) -> Feature | None:
+    model, wanted = options.model, "ImageFeatures" if kind == "images" else "TextFeatures"
+    if model is None and saved is not None:
+        if saved.kind not in (wanted, "none"):
+            raise ValueError(f"The saved features are from {saved}, which cannot be run on these {kind} from here.")
+        model = saved.model or "none"
+    if model == "none" and kind == "text":
+        raise ValueError("Texts need a --model.")
+    if model == "none":
+        return None
+    if kind == "images":
+        value_range = options.value_range and tuple(options.value_range)
+        images = ImageFeatures(model or DEFAULT_IMAGE_MODEL, value_range=value_range, batch_size=options.batch_size)
+        return images.to(_device(options))
+    max_length = options.max_length or dict(saved.settings if saved else ()).get("max_length")
+    length = {"max_length": max_length} if max_length else {}
+    return TextFeatures(model or DEFAULT_TEXT_MODEL, batch_size=options.batch_size, **length).to(_device(options))
+
+
+def _device(options: argparse.Namespace) -> torch.device:
+    try:
+        return torch.empty(0, device=options.device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"--device {options.device} cannot be used: {str(error).partition(chr(10))[0]}") from error
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{_PROGRAM}: error: {message}. See `{self.prog} --help`.\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    def described(text: str, examples: str) -> dict[str, Any]:
+        layout = argparse.RawDescriptionHelpFormatter
+        return {"description": text, "epilog": f"examples:\n{examples}", "formatter_class": layout}
+
+    about = "Compare the samples of generative models with real ones."
+    parser = _Parser(_PROGRAM, **described(about, _EXTRACT_EXAMPLES + _COMPARE_EXAMPLES))
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="{extract,compare}")
+
+    about = "Save the features of some samples, to compare with them again and again."
+    extracting = commands.add_parser("extract", help=about, **described(about, _EXTRACT_EXAMPLES))
+    extracting.add_argument("source", help=_SOURCES)
+    extracting.add_argument("output", help="the .npz file to write")
+    extracting.set_defaults(run=_extract)
+
+    about = "Score models against a reference, and print a table with the best first."
+    comparing = commands.add_parser("compare", help=about, **described(about, _COMPARE_EXAMPLES))
+    comparing.add_argument("reference", help=f"the real samples: {_SOURCES}")
+    comparing.add_argument("models", nargs="+", metavar="samples", help="likewise each model's, named by its path")
+    comparing.add_argument(
+        "--metrics", nargs="+", choices=_METRICS, default=["fi"], help="the first ranks (default: fi)"
+    )
+    comparing.add_argument("--json", metavar="FILE", help="also write all reports there; - prints them instead")
+    comparing.add_argument(
+        "--figures", metavar="FOLDER", help="draw the values and frontiers into comparison.png there"
+    )
+    comparing.add_argument("--seed", type=int, default=0, help="of the metrics (default: 0)")
+    comparing.set_defaults(run=_compare)
+
+    for command in (extracting, comparing):
+        _add_extraction_options(command)
+    return parser
+
+
+def _add_extraction_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--model",
+        help="the extractor's model, as a name on the Hugging Face hub or a folder; none takes RGB pixels in [0, 1], "
+        f"or arrays as they are (default: that of saved features, else {DEFAULT_IMAGE_MODEL} or {DEFAULT_TEXT_MODEL})",
+    )
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    command.add_argument("--device", default=device, help="such as cpu, cuda:1 or mps (default: cuda if there is one)")
+    command.add_argument("--field", help="the key of the text in JSON records, or of the array in a .npz file")
+    command.add_argument("--max-length", type=int, metavar="N", help="tokens of a text (default: as saved, else 1024)")
+    command.add_argument("--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="of images in arrays")
+    command.add_argument("--batch-size", type=int, default=32, metavar="N", help="samples at a time (default: 32)")
+    command.add_argument("--traceback", action="store_true", help="show where an error comes from")

@@ -1,0 +1,56 @@
+"""Which extractor made some rows."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Description:
+    """Rows of two built-in extractors compare only if these are equal.
+
+    Attributes:
+        kind: "ImageFeatures" or "TextFeatures", "custom" for a user's function, or "none" for samples as they are.
+        model: A name or folder. It takes no part in comparisons, since one model can have several.
+        weights: A checksum of the model's weights.
+        settings: The options that change a sample's row, as pairs of name and value.
+    """
+
+    kind: str
+    model: str = field(default="", compare=False)
+    weights: str = ""
+    settings: tuple[tuple[str, Any], ...] = ()
+
+    @classmethod
+    def of(cls, feature: Any) -> "Description":
+        own = getattr(feature, "description", None)
+        if isinstance(own, Description):
+            return own
+        return cls("none") if feature is None else cls("custom", getattr(feature, "__name__", type(feature).__name__))
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Description":
+        return cls(fields["kind"], fields["model"], fields["weights"], tuple(fields["settings"].items()))
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"settings": dict(self.settings)}
+
+    @property
+    def is_built_in(self) -> bool:
+        return bool(self.weights)
+
+    def require_like(self, other: "Description", place: str, other_place: str) -> None:
+        """Nothing is known of a user's function, so it passes for any."""
+        if self.is_built_in and other.is_built_in and self != other:
+            raise ValueError(
+                f"Rows of different extractors do not compare, but {place} has those of {self} and {other_place} "
+                f"those of {other}. Extract both with the same one."
+            )
+
+    def __str__(self) -> str:
+        if not self.is_built_in:
+            return f"the function {self.model}" if self.model else "no extractor"
+        settings = "".join(f", {name}={value!r}" for name, value in self.settings)
+        return f"{self.kind}({self.model!r}{settings}) with weights {self.weights[:8]}"
+
+
+NO_EXTRACTOR = Description("none")

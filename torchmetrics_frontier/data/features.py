@@ -1,0 +1,144 @@
+"""Extracted rows, and their saved form.
+
+Format 1 is a NumPy archive without pickles. It has `frontier_features_version`, `rows`, and `about`, a JSON object
+with the `extractor` and the names of any `columns`.
+"""
+
+import json
+import os
+import uuid
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier.data.arrays import as_batch, column_names
+from torchmetrics_frontier.data.description import NO_EXTRACTOR, Description
+from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.rows import Rows
+
+FORMAT_VERSION = 1
+VERSION_KEY = "frontier_features_version"
+
+
+class Features:
+    """The rows of some samples, and a description of the extractor that made them.
+
+    They are accepted wherever samples are, and skip the extractor there. Rows of two different built-in extractors, or
+    of one with different settings, raise an error instead of being compared. Slicing gives a part of them.
+
+    Args:
+        rows: Rows that you have extracted yourself, as a tensor, array or table of shape (n, ...).
+
+    Example:
+        >>> import torch
+        >>> Features.extract(torch.zeros(100, 3, 8, 8), lambda images: images.mean((2, 3)))[:10]
+        Features(10 rows of width 3, from the function <lambda>)
+    """
+
+    def __init__(self, rows: Any) -> None:
+        self._rows = as_batch(rows, "`rows`")
+        self._layout = Layout.of(self._rows, column_names(rows))
+
+    @classmethod
+    def extract(
+        cls, source: Any, feature: Any = None, *, field: str | None = None, batch_size: int = 256
+    ) -> "Features":
+        """Read a source in batches, and keep only its features, on the CPU.
+
+        Args:
+            source: An array, a list, a `Dataset`, a `DataLoader` or other iterable of batches, a folder of images, or
+                a `.npy`, `.npz`, `.txt` or `.jsonl` file.
+            feature: A callable or module that maps a batch to rows. With `None` the samples are the features.
+            field: The key of the samples in JSON records, in dicts, or among the arrays of a `.npz` file.
+            batch_size: The most samples that `feature` gets at once.
+        """
+        from torchmetrics_frontier.data.sources import open_source  # a source may itself be `Features`
+
+        (rows,) = open_source(source, "source", field).extract([feature], batch_size, CPU)
+        return cls._of(rows.as_tensor(), rows.layout)
+
+    @classmethod
+    def _of(cls, rows: Tensor, layout: Layout) -> "Features":
+        features = cls(rows)
+        features._layout = layout
+        return features
+
+    @property
+    def rows(self) -> Tensor:
+        return self._rows
+
+    @property
+    def extractor(self) -> Description:
+        return self._layout.extractor
+
+    def as_rows(self) -> Rows:
+        return Rows([self._rows], self._layout)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> "Features":
+        if isinstance(index, int | tuple):
+            raise TypeError("`Features` take a slice, a mask or a list of positions. Index their `rows` for any other.")
+        return self._of(self._rows[index], self._layout)
+
+    def __repr__(self) -> str:
+        return f"Features({len(self):,} {replace(self._layout, extractor=NO_EXTRACTOR)}, from {self.extractor})"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.npz` file. If that is cut short, a file that was there stays whole."""
+        target = Path(path).expanduser()
+        if target.suffix.lower() != ".npz":
+            raise ValueError(f"Features are saved as `.npz` files, got {os.fspath(path)!r}.")
+        target = target.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        contents: dict[str, Any] = {
+            VERSION_KEY: FORMAT_VERSION,
+            "rows": self.as_rows().copied(CPU).as_tensor().numpy(),
+            "about": json.dumps(self._layout.annotations()),
+        }
+        draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+        try:
+            with draft.open("wb") as file:
+                np.savez(file, **contents)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Features":
+        """Open a file that `save` has written, in this release or an earlier one."""
+        path = Path(path).expanduser()
+        if not holds_features(path):
+            raise ValueError(f"{path} was not written by `Features.save`. `Features.extract` reads other files.")
+        try:
+            with np.load(path) as archive:
+                if (version := int(archive[VERSION_KEY])) > FORMAT_VERSION:
+                    raise ValueError(
+                        f"{path} has format version {version}, but this release of torchmetrics_frontier reads only "
+                        f"versions up to {FORMAT_VERSION}. Upgrade the package to load it."
+                    )
+                rows, about = as_batch(archive["rows"], f"{path}"), json.loads(str(archive["about"]))
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise ValueError(f"{path} is damaged: {error}") from error
+        return cls._of(rows, Layout.of(rows).annotated(about))
+
+
+def holds_features(path: Path) -> bool:
+    return VERSION_KEY in array_names(path)
+
+
+def array_names(path: Path) -> list[str]:
+    """Of a `.npz` file."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+    except zipfile.BadZipFile as error:
+        raise ValueError(f"{path} is not a `.npz` file, or is cut short.") from error

@@ -1,0 +1,1 @@
+"""Several models against one reference."""

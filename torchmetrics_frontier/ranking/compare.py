@@ -1,0 +1,164 @@
+"""Scores several models against one reference."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier._runtime.devices import CPU, working_device
+from torchmetrics_frontier._runtime.exceptions import warn
+from torchmetrics_frontier._runtime.isolation import plain_float32
+from torchmetrics_frontier.comparison.evaluation import Evaluation
+from torchmetrics_frontier.comparison.path import MIN_ROWS, IntegralMeasure
+from torchmetrics_frontier.comparison.report import Example, FrontierIntegralReport, TwoSampleReport
+from torchmetrics_frontier.comparison.uncertainty import Influences
+from torchmetrics_frontier.data.inputs import Feature
+from torchmetrics_frontier.data.rows import Integers, Rows
+from torchmetrics_frontier.data.sources import Source, open_source
+from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
+from torchmetrics_frontier.metrics.naming import by_name
+from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
+from torchmetrics_frontier.ranking.table import Comparison
+
+Metric = TwoSampleMetric[Any, Any]
+
+
+def compare(
+    reference: Any,
+    models: Mapping[str, Any],
+    *,
+    feature: Feature | None = None,
+    metrics: Metric | Sequence[Metric] | Mapping[str, Metric] | None = None,
+    field: str | None = None,
+    batch_size: int = 256,
+) -> Comparison:
+    """Score each model's samples against one reference, and say which differences between them are real.
+
+    Values compare only at equal numbers of samples. So a model that has more than another is scored on a random
+    subset, and the table says so. It runs in this process alone, and reads each source once.
+
+    Args:
+        reference: The real samples, as any source that `Features.extract` takes, or as `Features`.
+        models: Likewise each model's samples, by its name. Differences are sharpest if all made theirs from the same
+            latents, in the same order.
+        feature: The extractor of the metrics that have none of their own.
+        metrics: A metric, a sequence of them, or a dict by name. By default one `FrontierIntegral`, named "fi". The
+            first ranks the models. Only their options are used, and they are left as they are.
+        field: The key of the samples in JSON records, in dicts, or among the arrays of a `.npz` file.
+        batch_size: The most samples that an extractor gets at once.
+
+    Raises:
+        ValueError: If a source cannot be read, the rows are not alike, or the first metric is a curve.
+        TypeError: If `models` is not a dict, or a metric does not compare two samples.
+
+    Example:
+        >>> import torch
+        >>> real, latents = torch.randn(2, 1000, 4, generator=torch.Generator().manual_seed(0))
+        >>> table = compare(real, {"near": latents + 0.3, "far": latents + 0.5})
+        >>> table.best, table.difference("near", "far").p_value < 0.05
+        ('near', True)
+    """
+    named = _two_sample(FrontierIntegral() if metrics is None else metrics)
+    if not isinstance(models, Mapping) or not models:
+        raise TypeError(f"`models` must be a dict of samples by the model's name, got {type(models).__name__}.")
+    arguments.optional_callable("feature", feature)
+    features = {name: feature if metric.feature is None else metric.feature for name, metric in named.items()}
+    real_source = open_source(reference, "reference", field)
+    sources = {model: open_source(samples, str(model), field) for model, samples in models.items()}
+    everything = [real_source, *sources.values()]
+    if any(source.features is None for source in everything):  # before any time is spent on extraction
+        for source in everything:
+            source.require_extractors(features.values())
+
+    real, fakes = _extract(real_source, features, batch_size), {}
+    for model, source in sources.items():
+        fakes[model] = _extract(source, features, batch_size)
+        for name in named:
+            if real[name] and fakes[model][name]:
+                real[name].layout.joined(fakes[model][name].layout, "the reference", f"`{model}`")
+
+    sizes = {model: len(next(iter(rows.values()))) for model, rows in fakes.items()}
+    # A model that is too small to be scored must not take the others with it.
+    size = min((count for count in sizes.values() if count >= MIN_ROWS), default=MIN_ROWS)
+    reports, influences, notes = {}, {}, []
+    for model, rows in fakes.items():
+        rng = np.random.default_rng(next(iter(named.values())).seed)
+        positions = np.sort(rng.permutation(sizes[model])[:size])
+        with plain_float32():
+            reports[model], found, said = _score(named, real, rows, positions)
+        if found is not None:
+            influences[model] = _at_positions(found, positions, max(sizes.values()))
+        notes += [f"`{model}`: {note}" for note in said]
+    warn(notes)
+    return Comparison(
+        reports, sizes, {name: bool(metric.higher_is_better) for name, metric in named.items()}, influences
+    )
+
+
+def _two_sample(metrics: Any) -> dict[str, Metric]:
+    named = {name: metric for name, metric in by_name(metrics).items() if isinstance(metric, TwoSampleMetric)}
+    if others := by_name(metrics).keys() - named.keys():
+        raise TypeError(f"`compare` takes metrics that compare generated with real samples, got {sorted(others)}.")
+    first, metric = next(iter(named.items()))
+    if not isinstance(metric.measure.score([]), float):
+        raise ValueError(f"The first metric ranks the models, but {first!r} is a curve. Give it a `summary=`.")
+    return named
+
+
+def _extract(source: Source, features: Mapping[str, Feature | None], batch_size: int) -> dict[str, Rows]:
+    """By the metric's name. Metrics with one extractor share its rows."""
+    distinct = {id(feature): feature for feature in features.values()}
+    rows = dict(zip(distinct, source.extract(list(distinct.values()), batch_size), strict=True))
+    return {name: rows[id(feature)] for name, feature in features.items()}
+
+
+def _score(
+    metrics: Mapping[str, Metric], real: Mapping[str, Rows], fake: Mapping[str, Rows], positions: Integers
+) -> tuple[dict[str, TwoSampleReport], Influences | None, list[str]]:
+    """One model's reports, the influences on its first frontier integral, and what there is to warn of."""
+    reports, influences = {}, None
+    evaluations: dict[object, Evaluation] = {}
+    for name, metric in metrics.items():
+        measure, world = metric.measure, World(_device(metric, real[name]))
+        if (key := (measure.preset, id(fake[name]))) not in evaluations:
+            rows = {"real": real[name], "fake": _subset(fake[name], positions)}
+            evaluations[key] = measure.evaluate({side: part.to(world.device) for side, part in rows.items()}, world)
+        report = measure.report(evaluations[key], world)
+        if influences is None and isinstance(measure, IntegralMeasure) and isinstance(report, FrontierIntegralReport):
+            influences = Influences.of(report.value, evaluations[key], measure.score, world)
+        reports[name] = _with_examples_at(report, positions)
+    notes = [note for evaluation in evaluations.values() for note in evaluation.notes]
+    return reports, influences, list(dict.fromkeys(notes))
+
+
+def _device(metric: Metric, rows: Rows) -> torch.device:
+    if metric.compute_on_cpu:
+        return CPU
+    return working_device(rows.first.device if rows and metric.device == CPU else metric.device)
+
+
+def _subset(rows: Rows, positions: Integers) -> Rows:
+    return rows if len(positions) == len(rows) else Rows([rows.as_tensor()[torch.from_numpy(positions)]], rows.layout)
+
+
+def _at_positions(influences: Influences, positions: Integers, length: int) -> Influences:
+    """So that the samples of one latent meet, also if they are in different subsets."""
+    if "fake" not in influences.by_side:
+        return influences
+    spread = np.zeros(length)
+    spread[positions] = influences.by_side["fake"]
+    return replace(influences, by_side=influences.by_side | {"fake": spread})
+
+
+def _with_examples_at(report: TwoSampleReport, positions: Integers) -> TwoSampleReport:
+    """Positions among all of the model's samples, and not among those that were scored."""
+
+    def moved(examples: tuple[Example, ...]) -> tuple[Example, ...]:
+        return tuple(Example(rank, int(positions[position])) for rank, position in examples)
+
+    cells = tuple(replace(cell, examples=moved(cell.examples)) for cell in report.excess_cells)
+    return replace(report, least_realistic=moved(report.least_realistic), excess_cells=cells)
