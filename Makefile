@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # Where these are set, they hold NumPy's peers to a slower kernel.
 BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
 
-.PHONY: demo test test-models test-oldest lint bench bench-scaling bench-gilbo bench-sensitivity studies
+.PHONY: demo test test-models test-oldest lint bench bench-scaling bench-gilbo bench-sensitivity bench-copies studies
 
 demo: $(VENV)/with-plot
 	$(BIN)/python examples/digits_vae.py $(ARGS)
@@ -38,6 +38,10 @@ bench-sensitivity: $(VENV)/with-test
 	$(BENCH).sensitivity $(ARGS)
 	$(BENCH).ladders
 	$(BENCH).differences
+	$(BENCH).conditions
+
+bench-copies: $(VENV)/with-bench
+	$(BENCH).copies $(ARGS)
 
 studies: $(VENV)/with-plot
 	$(BIN)/python -m benchmarks.accuracy

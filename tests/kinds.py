@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 
 import torch
 
-from torchmetrics_frontier import GILBO, MAUVE, PRD, DivergenceFrontier, FrontierIntegral, FrontierWarning, functional
+from torchmetrics_frontier import (
+    GILBO,
+    MAUVE,
+    PRD,
+    CopyRate,
+    DivergenceFrontier,
+    FrontierIntegral,
+    FrontierWarning,
+    functional,
+)
 
 
 def normal(*shape, seed=0):
@@ -37,6 +46,9 @@ class Kind:
 
     def data(self, n=300, seed=0):
         first, second = normal(2, n, 6, seed=seed)
+        if self.cls is CopyRate:  # a number of copies that depends on the seed and on the part of the rows
+            is_copy = normal(n, 1, seed=seed + 1) > 0.5
+            return first, torch.where(is_copy, TRAIN[torch.arange(n) % 500] + 0.01 * second, second)
         return (0.5 * first + second, second) if self.is_paired else (first, second + 0.5)
 
     def feed(self, update, first, second):
@@ -61,4 +73,6 @@ TWO_SAMPLE = [
 ]
 FI = TWO_SAMPLE[0]
 PAIRED = Kind(GILBO, functional.gilbo, {"prior": "normal", "max_steps": 10})
-KINDS = [*TWO_SAMPLE, PAIRED]
+TRAIN = normal(500, 6, seed=99)
+COPIES = Kind(CopyRate, functional.copy_rate, {"train": TRAIN})
+KINDS = [*TWO_SAMPLE, PAIRED, COPIES]

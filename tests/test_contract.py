@@ -20,7 +20,7 @@ from torchmetrics.wrappers import FeatureShare, MetricTracker
 from tqdm import tqdm
 
 import torchmetrics_frontier
-from tests.kinds import FI, KINDS, TWO_SAMPLE, normal, noted
+from tests.kinds import COPIES, FI, KINDS, TRAIN, TWO_SAMPLE, normal, noted
 from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi, functional, reports
 from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.comparison.presets import Preset
@@ -52,7 +52,8 @@ def test_the_suite_covers_every_public_metric():
 
 
 def test_import_loads_neither_lightning_nor_scikit_learn():
-    code = "import sys, torchmetrics_frontier; print({'lightning', 'pytorch_lightning', 'sklearn'} & set(sys.modules))"
+    before = "import sys, torchmetrics; before = set(sys.modules); import torchmetrics_frontier"
+    code = f"{before}; print({{'lightning', 'pytorch_lightning', 'sklearn'}} & (set(sys.modules) - before))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
@@ -90,6 +91,7 @@ def test_global_precision_settings_change_nothing_and_are_left_alone(kind):
     first = first.repeat(1, 30)
     second = second if kind.is_paired else second.repeat(1, 30)
     weight = normal(180, 180)
+    kind = dataclasses.replace(kind, options={"train": TRAIN.repeat(1, 30)}) if kind is COPIES else kind
     expected = kind.expected(first, second, feature=lambda x: x @ weight)
     with torch.autocast("cpu"):
         metric = kind.fed(first, second, feature=lambda x: x @ weight)
@@ -197,7 +199,9 @@ def test_global_random_state_and_grad_mode_are_untouched(kind):
     assert states() == before
     assert torch.is_grad_enabled()
     torch.rand(1)
-    assert kind.expected(*kind.data()) == value != kind.expected(*kind.data(), seed=1)
+    assert kind.expected(*kind.data()) == value
+    # The copy rate draws only for its p-value, and to choose among very many rows.
+    assert (kind.expected(*kind.data(), seed=1) == value) == (kind is COPIES)
 
 
 def test_merge_state_gives_the_value_of_all_rows(kind):
@@ -228,7 +232,8 @@ def test_a_side_never_fed_raises(two_sample):
 
 
 def test_reset_starts_clean(kind):
-    metric = kind.fed(*(rows[:, :3] for rows in kind.data(seed=1)))
+    width = 6 if kind is COPIES else 3  # its training set stays
+    metric = kind.fed(*(rows[:, :width] for rows in kind.data(seed=1)))
     metric.compute()
     metric.reset()
     kind.feed(metric.update, *kind.data())
@@ -324,9 +329,11 @@ def test_absurd_two_sample_options_are_refused_at_once(name, values):
 def test_options_are_readable_shown_and_never_silently_stale(kind):
     metric = kind.make(seed=7)
     for name, parameter in inspect.signature(kind.cls).parameters.items():
+        if name == "train":  # a method of every module
+            continue
         if name != "kwargs":
             assert getattr(metric, name) == (kind.options | {"seed": 7}).get(name, parameter.default)
-        if name not in ("kwargs", "feature", "generator", "max_bytes"):
+        if name not in ("kwargs", "feature", "condition_feature", "generator", "max_bytes"):
             with pytest.raises(AttributeError, match=f"`{name}` is fixed"):
                 setattr(metric, name, getattr(metric, name))
     assert "seed=7" in repr(metric)
@@ -356,10 +363,12 @@ def test_a_class_and_its_functions_have_equal_defaults(kind):
         return {p.name: p.default for p in parameters if p.default is not p.empty and p.name not in own}
 
     of_class = defaults(kind.cls, "reset_real_features", "max_bytes")
-    assert defaults(kind.function, "batch_size") == of_class
-    if not kind.is_paired:
+    conditions = "real_condition", "fake_condition"
+    assert defaults(kind.function, "batch_size", *conditions) == of_class
+    if any(kind is other for other in TWO_SAMPLE):
         from_counts = defaults(getattr(functional, f"{kind.function.__name__}_from_counts"))
-        assert from_counts == defaults(kind.function, "feature", "batch_size", *inspect.signature(Preset).parameters)
+        of_samples = "feature", "condition_feature", "batch_size", *conditions
+        assert from_counts == defaults(kind.function, *of_samples, *inspect.signature(Preset).parameters)
 
 
 @pytest.mark.parametrize("n", [300, 5])

@@ -9,7 +9,6 @@ import torch.distributed as dist
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
-from torch import nn
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from tests.kinds import FI, PAIRED, normal, noted
@@ -111,7 +110,9 @@ def test_every_quantizer_gives_the_one_process_value(groups, quantizer):
 
 
 @pytest.mark.parametrize(
-    "options", [{"encoder": lambda: GaussianEncoder(6, 6)}, {"generator": nn.Identity()}], ids=list
+    "options",
+    [{"encoder": lambda: GaussianEncoder(6, 6)}, {"generator": lambda z: z + torch.randn_like(z) / 2}],
+    ids=list,
 )
 def test_gilbo_encoders_and_diagnostics_agree_on_all_ranks(groups, options):
     def task(rank):

@@ -141,7 +141,7 @@ def in_group(namespace, rank, size, **options):
             return rank
 
     strategy = pl.strategies.DDPStrategy(cluster_environment=Environment())
-    return pl, pl.Trainer(devices=size, strategy=strategy, enable_checkpointing=False, **QUIET | options)
+    return pl, pl.Trainer(devices=size, strategy=strategy, **QUIET | {"enable_checkpointing": False} | options)
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.cls.__name__)

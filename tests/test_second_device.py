@@ -9,7 +9,7 @@ import torch
 from sklearn.cluster import KMeans
 from torch import distributions, nn
 
-from tests.kinds import FI, PAIRED, normal, noted
+from tests.kinds import COPIES, FI, PAIRED, normal, noted
 from tests.ranks import Ranks
 from tests.test_callback import plain_model
 from tests.test_gilbo import GaussianEncoder
@@ -78,6 +78,8 @@ def test_metrics_their_reports_and_their_functions(on_device, kind):
         metric, data = fed_on(device, kind, kind.data(100)), [rows[:60].to(device) for rows in kind.data()]
         values = metric.compute(), kind.function(*data, **kind.options)
         assert {value.device for value in values} == {device}
+        if kind is COPIES:
+            return [*map(float, values), metric.report().closest_pairs[0].distance]
         extra = metric.calibration().observed.mean() if kind.is_paired else metric.scores()[0].mean()
         return [*map(float, values), metric.report().to_dict()["value"], float(extra)]
 
@@ -138,6 +140,22 @@ def unusual_data(case):
 @pytest.mark.parametrize("case", ["wide", "many", "labels", "large integers", "collapsed", "paired"])
 def test_every_branch_of_the_default_quantizer(on_device, case):
     assert_agrees_with_the_cpu(on_device, lambda device: fed_on(device, FI, unusual_data(case)).report().value)
+
+
+@pytest.mark.parametrize("kind_of_condition", ["labels", "vectors", "float64 from the host"])
+def test_conditions(on_device, kind_of_condition):
+    def task(device):
+        quantizer = "kmeans" if "host" in kind_of_condition else "auto"
+        metric = FrontierIntegral(quantizer=quantizer).to(device)
+        for rows, real in zip(normal(2, 200, 4), (True, False), strict=True):
+            vectors = rows[:, :2] if real else normal(200, 2, seed=1)
+            given = (vectors[:, 0] > 0).to(device) if kind_of_condition == "labels" else vectors.to(device)
+            metric.update(rows.to(device), real, vectors.double().numpy() if "host" in kind_of_condition else given)
+        metric.persistent(True)
+        metric.load_state_dict(metric.state_dict())
+        return metric.report().value
+
+    assert_agrees_with_the_cpu(on_device, task)
 
 
 def test_float64_tables_from_the_host(on_device):
@@ -237,7 +255,9 @@ def trainer_on(device, **options):
 def test_self_log_over_several_validations(on_device, kind):
     def task(device):
         trainer, batches = trainer_on(device, num_sanity_val_steps=0), loader(*kind.data(100))
-        trainer.fit(InStandalone(kind, **{} if kind.is_paired else {"quantizer": "kmeans"}), batches, batches)
+        trainer.fit(
+            InStandalone(kind, **{} if kind.is_paired or kind is COPIES else {"quantizer": "kmeans"}), batches, batches
+        )
         return float(trainer.callback_metrics["value"])
 
     assert_agrees_with_the_cpu(on_device, task)

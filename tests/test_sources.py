@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from tests.kinds import FI, PAIRED, normal
+from tests.kinds import COPIES, FI, PAIRED, TRAIN, normal
 from tests.test_checkpoints import loaded, saved
 from tests.tiny_models import PHOTO, text_model, vision_model
 from torchmetrics_frontier import Features, FrontierIntegral
@@ -227,8 +227,9 @@ def test_an_ambiguous_text_file_names_the_cause(tmp_path, name, content, message
 def test_features_skip_the_extractor_wherever_samples_are_taken(kind):
     first, second = kind.data()
     never, others = mock.Mock(side_effect=AssertionError), second if kind.is_paired else Features(second)
-    assert kind.fed(Features(first), others, feature=never).compute() == kind.expected(first, second)
-    assert kind.expected(Features(first), others, feature=never) == kind.expected(first, second)
+    options = {"feature": never} | ({"train": Features(TRAIN)} if kind is COPIES else {})
+    assert kind.fed(Features(first), others, **options).compute() == kind.expected(first, second)
+    assert kind.expected(Features(first), others, **options) == kind.expected(first, second)
 
 
 def test_gilbo_takes_its_samples_from_a_source(tmp_path):

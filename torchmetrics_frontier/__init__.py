@@ -1,4 +1,4 @@
-"""Frontier integrals, MAUVE, PRD and GILBO as torchmetrics."""
+"""Frontier integrals, MAUVE, PRD, the copy rate and GILBO as torchmetrics."""
 
 import importlib
 from types import ModuleType
@@ -7,6 +7,7 @@ from torchmetrics_frontier import extractors, functional, reports
 from torchmetrics_frontier._runtime.exceptions import FrontierWarning
 from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.estimation.divergences import Renyi
+from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.divergence_frontier import DivergenceFrontier
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
@@ -19,6 +20,7 @@ __all__ = [
     "GILBO",
     "MAUVE",
     "PRD",
+    "CopyRate",
     "DivergenceFrontier",
     "Features",
     "FrontierIntegral",

@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import io
 import json
 import sys
 import warnings
@@ -33,6 +34,7 @@ _EXTRACT_EXAMPLES = f"""\
 _COMPARE_EXAMPLES = f"""\
   {_PROGRAM} compare val.npz out/cfg1 out/cfg2
   {_PROGRAM} compare val.npz out/cfg1 out/cfg2 --metrics fi mauve --json out.json --figures figures/
+  {_PROGRAM} compare val.npz out/cfg1 --train train.npz
   {_PROGRAM} compare real.npy fake.npy --model none
 """
 
@@ -40,6 +42,8 @@ _COMPARE_EXAMPLES = f"""\
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status. A mistake is reported in one line."""
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks ± must not cost the results
+        sys.stdout.reconfigure(errors="replace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say("warning", message)
         try:
@@ -85,8 +89,10 @@ def _compare(options: argparse.Namespace) -> None:
 
         Path(options.figures).mkdir(parents=True, exist_ok=True)
 
-    reference, *models = _features_of([options.reference, *options.models], options)
-    table = compare(reference, dict(zip(options.models, models, strict=True)), metrics=metrics)
+    paths = list(dict.fromkeys([options.reference, *options.models, *([options.train] if options.train else [])]))
+    features = dict(zip(paths, _features_of(paths, options), strict=True))
+    models = {model: features[model] for model in options.models}
+    table = compare(features[options.reference], models, metrics=metrics, train=features.get(options.train))
     print(json.dumps(table.to_dict()) if options.json == "-" else table)
     if options.json not in (None, "-"):
         Path(options.json).write_text(json.dumps(table.to_dict(), indent=2) + "\n", encoding="utf-8")
@@ -169,6 +175,7 @@ def _parser() -> argparse.ArgumentParser:
     comparing.add_argument(
         "--metrics", nargs="+", choices=_METRICS, default=["fi"], help="the first ranks (default: fi)"
     )
+    comparing.add_argument("--train", metavar="SOURCE", help="the training set, to add the share of copies of it")
     comparing.add_argument("--json", metavar="FILE", help="also write all reports there; - prints them instead")
     comparing.add_argument(
         "--figures", metavar="FOLDER", help="draw the values and frontiers into comparison.png there"

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier.comparison.copies.report import CopyReport
 from torchmetrics_frontier.comparison.report import TwoSampleReport
 from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
 from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
@@ -21,7 +22,17 @@ with needs_extra("plot"):
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-__all__ = ["plot_calibration", "plot_cells", "plot_consistency", "plot_curves", "plot_extremes", "plot_training_curve"]
+__all__ = [
+    "plot_calibration",
+    "plot_cells",
+    "plot_classes",
+    "plot_consistency",
+    "plot_copies",
+    "plot_curves",
+    "plot_extremes",
+    "plot_training_curve",
+]
+_MOST_LABELLED = 30
 Plot = tuple[Any, Axes]
 
 #: For each kind of curve, the field and label of the horizontal axis and of the vertical one.
@@ -91,7 +102,7 @@ def plot_curves(curves: Any, ax: Axes | None = None, *, coarse: bool = False) ->
     return ax.figure, ax
 
 
-def plot_models(reports: Mapping[str, TwoSampleReport], higher_is_better: bool) -> tuple[Figure, Any]:
+def plot_models(reports: Mapping[str, TwoSampleReport | CopyReport], higher_is_better: bool) -> tuple[Figure, Any]:
     """Models' values from the top down, beside their curves in the same colours."""
     height = max(4.0, 1 + 0.35 * len(reports))
     figure = plt.figure(figsize=(11, height), layout="constrained")
@@ -103,8 +114,11 @@ def plot_models(reports: Mapping[str, TwoSampleReport], higher_is_better: bool) 
     values.set_yticks(range(len(reports)), names)
     values.set_ylim(len(reports) - 0.5, -0.5)
     direction, band = "higher" if higher_is_better else "lower", "" if error is None else ", ± 2 standard errors"
-    values.set_xlabel(f"{report.name} ({direction} is better){band}")
-    plot_curves_and_coarse(reports, curves)
+    values.set_xlabel(f"{getattr(report, 'name', 'CopyRate')} ({direction} is better){band}")
+    if isinstance(report, TwoSampleReport):
+        plot_curves_and_coarse(reports, curves)
+    else:
+        curves.set_axis_off()
     return figure, axes
 
 
@@ -157,6 +171,43 @@ def draw_extremes(figure: Figure, least_realistic: list[Any], least_covered: lis
     rows = [(label, samples) for label, samples in kinds if samples]
     figure.set_size_inches(10, 1.2 * len(rows))
     return _gallery(figure, rows)
+
+
+def plot_classes(report: TwoSampleReport, ax: Axes | None = None) -> Plot:
+    """Each class's frontier integral with two standard errors, worst first. Those with too few rows are left out."""
+    scored = {label: found for label, found in report.classes.items() if not math.isnan(found.value)}
+    if not scored:
+        raise ValueError("The report has no class with enough rows. Feed integer labels as `condition`.")
+    ax, is_crowded = _axes(ax), len(scored) > _MOST_LABELLED
+    values, errors = zip(*((found.value, 2 * found.stderr) for found in scored.values()), strict=True)
+    style = {"fmt": ".", "elinewidth": 0.3, "ecolor": "silver"} if is_crowded else {"fmt": "o", "capsize": 4}
+    ax.errorbar(range(len(scored)), values, errors, label="± 2 standard errors", **style)  # type: ignore[arg-type]
+    ax.axhline(0, color="black", linewidth=0.5)
+    if not is_crowded:
+        ax.set_xticks(range(len(scored)), list(map(str, scored)))
+    ax.set(xlabel="Classes, worst first", ylabel="Frontier integral within the class")
+    ax.legend()
+    return ax.figure, ax
+
+
+def plot_copies(report: CopyReport, train: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
+    """The fakes that are closest to a training sample, each above that sample.
+
+    Args:
+        report: A report of the `CopyRate` that was fed the samples.
+        train: The training images or texts in their order, as a tensor, a list or a `Dataset`.
+        fake: The generated ones, in the order in which `rank` fed them.
+        rank: Whose fakes to show.
+    """
+    pairs = [pair for pair in report.closest_pairs if pair.fake.rank == rank]
+    if not pairs:
+        raise ValueError(f"The report has no pair with a fake from rank {rank}.")
+    originals = [item[0] if isinstance(item := train[pair.train], tuple) else item for pair in pairs]
+    figure = plt.figure(figsize=(10, 2.7), layout="constrained")
+    axes = _gallery(figure, [("fake", [fake[pair.fake.position] for pair in pairs]), ("training\nsample", originals)])
+    for ax, pair in zip(axes[0], pairs, strict=False):
+        ax.set_title(f"ratio {pair.ratio:.2f}", fontsize=9)
+    return figure, axes
 
 
 def plot_training_curve(report: GILBOReport, ax: Axes | None = None) -> Plot:

@@ -1,5 +1,7 @@
 """Every type that the metrics return, for annotations and `isinstance`."""
 
+from torchmetrics_frontier.comparison.classes import ClassResult
+from torchmetrics_frontier.comparison.copies.report import CopyReport, Pair
 from torchmetrics_frontier.comparison.report import Cell, Example, FrontierIntegralReport, TwoSampleReport
 from torchmetrics_frontier.comparison.uncertainty import Difference
 from torchmetrics_frontier.data.description import Description
@@ -13,8 +15,10 @@ from torchmetrics_frontier.ranking.table import Comparison
 __all__ = [
     "Calibration",
     "Cell",
+    "ClassResult",
     "Comparison",
     "Consistency",
+    "CopyReport",
     "Description",
     "Difference",
     "Example",
@@ -25,6 +29,7 @@ __all__ = [
     "Landmark",
     "MAUVECurve",
     "PRDCurve",
+    "Pair",
     "TrainingCurve",
     "TwoSampleReport",
 ]

@@ -24,6 +24,8 @@ def _plain(value: Any) -> Any:
         return {name: _plain(getattr(value, name)) for name in names}
     if hasattr(value, "_fields"):
         return {name: _plain(item) for name, item in value._asdict().items()}
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, Tensor):
         return _plain(value.tolist())
     if isinstance(value, tuple | list):

@@ -18,10 +18,10 @@ from torchmetrics_frontier.callbacks.history import History
 from torchmetrics_frontier.callbacks.monitors import Pause
 from torchmetrics_frontier.callbacks.publisher import Publisher, logged_names, scalars
 from torchmetrics_frontier.callbacks.requests import Requests
-from torchmetrics_frontier.comparison.path import MIN_ROWS
+from torchmetrics_frontier.comparison.evaluation import MIN_ROWS
 from torchmetrics_frontier.data.batches import Finder, count_samples, finder_for
 from torchmetrics_frontier.data.inputs import Feature
-from torchmetrics_frontier.data.sources import Share, open_source
+from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.information.generation import SHARDED_GENERATOR
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
@@ -44,7 +44,8 @@ class FrontierCallback(_Callback):
     """Generates samples in validation and testing, and logs the metrics and their figures.
 
     Scalars are logged as `val/<name>` and `test/<name>`, followed by `/dataloader_<i>` if there are several
-    loaders. The sanity check runs the sampling and the extractor, and logs nothing.
+    loaders. FI and a `CopyRate` also give their sum, `val/fi_and_copies`. The sanity check runs the sampling and
+    the extractor, and logs nothing.
 
     Args:
         sample: `sample(module, n)` returns `n` generated samples, or `(samples, latents)` if a metric is `GILBO`.
@@ -58,6 +59,7 @@ class FrontierCallback(_Callback):
         real: A key, an index or a function that finds the real samples in a batch. By default they are the first
             field of a batch such as (images, labels), or else the whole batch.
         condition: A function of the batch whose result is passed to `sample` in place of `n`, such as class labels.
+            FI and the frontier get it too, if it is integer labels or they have a `condition_feature`.
         reference: The real samples, in place of the loader's: `Features`, or any source that `Features.extract` takes.
             Each rank extracts its share once.
         num_samples: How many samples to generate over all ranks. By default one for each of the loader's.
@@ -170,7 +172,7 @@ class FrontierCallback(_Callback):
     def _find_references(self, trainer: Any) -> set[str]:
         """The metrics that came with real rows on any rank."""
         held = {name: {stream for stream, rows in m.metric_state.items() if rows} for name, m in self.metrics.items()}
-        allowed = {"real"} if self._reference is None else set()
+        allowed = {"real", "real_condition"} if self._reference is None else set()
         if used := [name for name, streams in held.items() if streams - allowed]:
             kind = "generated samples" if allowed else "rows, besides `reference`"
             raise ValueError(f"The metrics {used} already hold {kind}. Pass new ones.")
@@ -206,7 +208,7 @@ class FrontierCallback(_Callback):
             on_host = apply_to_collection(condition, Tensor, Tensor.cpu)
             self._requests.setdefault(dataloader_idx, Requests()).add(size, on_host)
         with trainer.precision_plugin.forward_context():
-            self._evaluation(dataloader_idx).update_real(real)
+            self._evaluation(dataloader_idx).update_real(real, condition)
 
     on_test_batch_end = on_validation_batch_end
 
@@ -231,9 +233,9 @@ class FrontierCallback(_Callback):
         on_device = {name: metric.to(pl_module.device) for name, metric in self.metrics.items()}
         start = Start(on_device, self._have_reference, self._publisher.has_figures(trainer))
         if self._reference is not None:
-            batches = self._reference.batches(_REFERENCE_BATCH_SIZE, Share(trainer.global_rank, trainer.world_size))
-            # In step with the other ranks, so that a broken file stops them all.
-            next(iter(start.metrics.values())).connect(CPU).run(lambda: start.add_reference(batches))
+            world = next(iter(start.metrics.values())).connect(CPU)
+            batches = self._reference.batches(_REFERENCE_BATCH_SIZE, self._reference.share_in(world))
+            world.run(lambda: start.add_reference(batches))  # in step, so that a broken file stops all ranks
         return start
 
     def _evaluation(self, loader: int) -> Evaluation:
@@ -247,7 +249,7 @@ class FrontierCallback(_Callback):
             return self.real if callable(self.real) else itemgetter(self.real)
         if loader not in self._finders:
             assert self._start is not None
-            takers = [m for name, m in self._start.two_sample.items() if name not in self._start.have_reference]
+            takers = [m for name, m in self._start.sided.items() if name not in self._start.have_reference]
             if isinstance(batch, Mapping) and any(metric.feature is None for metric in takers):
                 raise TypeError(
                     f"The batch is a dict. Pass the key of the real samples as `real=`: one of {list(batch)}."
@@ -261,7 +263,7 @@ class FrontierCallback(_Callback):
             with seeded(pl_module.device, self.seed, strategies.data_share(trainer).rank, loader, call):
                 generated = strategies.call_with_weights(trainer, pl_module, lambda: self.sample(pl_module, request))
             if keeps:
-                self._evaluation(loader).update_fake(generated)
+                self._evaluation(loader).update_fake(generated, None if self.condition is None else request)
 
     def _generate_share(self, trainer: Any, pl_module: Any, loader: int, num_samples: int) -> None:
         requests, total = self._requests.pop(loader, Requests()), len(strategies.data_share(trainer).of(num_samples))

@@ -8,6 +8,8 @@ from typing import Any
 from torchmetrics_frontier.callbacks.evaluation import Report
 from torchmetrics_frontier.callbacks.history import History
 from torchmetrics_frontier.callbacks.mailbox import Mailbox
+from torchmetrics_frontier.metrics.copy_rate import CopyRate
+from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.naming import AnyMetric
 
 
@@ -50,7 +52,11 @@ class Publisher:
 
 
 def logged_names(metrics: Mapping[str, AnyMetric]) -> set[str]:
-    return {*metrics, *(f"{name}_{part}" for name, metric in metrics.items() for part in metric.logged_parts)}
+    return {
+        *metrics,
+        *_sums(metrics),
+        *(f"{name}_{part}" for name, metric in metrics.items() for part in metric.logged_parts),
+    }
 
 
 def scalars(reports: Mapping[str, Report], metrics: Mapping[str, AnyMetric]) -> dict[str, float]:
@@ -60,4 +66,11 @@ def scalars(reports: Mapping[str, Report], metrics: Mapping[str, AnyMetric]) -> 
         if isinstance(report.value, float):
             values[name] = report.value
             values |= {f"{name}_{part}": getattr(report, part) for part in metrics[name].logged_parts}
-    return values
+    return values | {name: values[first] + values[second] for name, (first, second) in _sums(metrics).items()}
+
+
+def _sums(metrics: Mapping[str, AnyMetric]) -> dict[str, tuple[str, str]]:
+    """FI rewards a model that copies. Each FI plus the first copy rate does not."""
+    rates = [name for name, metric in metrics.items() if isinstance(metric, CopyRate)]
+    integrals = [name for name, metric in metrics.items() if isinstance(metric, FrontierIntegral)]
+    return {f"{name}_and_copies": (name, rates[0]) for name in integrals} if rates else {}

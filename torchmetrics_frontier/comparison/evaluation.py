@@ -13,6 +13,7 @@ from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sample_sets import SampleSets, prepare
 from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
 from torchmetrics_frontier.estimation.estimators import Counts, Floats
+from torchmetrics_frontier.quantization.conditions import Classes
 from torchmetrics_frontier.quantization.counting import Tally
 from torchmetrics_frontier.quantization.protocol import FittedQuantizer
 from torchmetrics_frontier.quantization.refinement import Refinement
@@ -20,6 +21,7 @@ from torchmetrics_frontier.quantization.refinement import Refinement
 Value = float | FrontierCurve | PRDCurve
 Curve = FrontierCurve | MAUVECurve | PRDCurve
 SIDES = ("real", "fake")
+MIN_ROWS = 10
 Result = TypeVar("Result")
 #: So many rows that no estimator's smoothing shows.
 _DISJOINT = Counts(np.array([1e8, 0]), np.array([0, 1e8]))
@@ -45,6 +47,8 @@ class Evaluation:
         coarse: The same, fit for an estimate.
         refinement: Cells that may see more.
         best: The counts of the refinement if it does, and else `coarse`.
+        crossed: With conditions, the counts of `shown` for each group of them.
+        classes: With conditions that are labels, those.
     """
 
     notes: list[str]
@@ -55,6 +59,8 @@ class Evaluation:
     coarse: Tally = field(default_factory=Tally)
     refinement: Refinement = field(default_factory=lambda: Refinement(Tally()))
     best: Tally = field(default_factory=Tally)
+    crossed: Tally = field(default_factory=Tally)
+    classes: Classes | None = None
 
     @property
     def runs(self) -> list[Counts]:

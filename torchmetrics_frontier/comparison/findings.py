@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier.comparison.classes import by_class
 from torchmetrics_frontier.comparison.evaluation import Curve, Evaluation, Score, Value, as_runs
 from torchmetrics_frontier.comparison.report import Cell, Example, TwoSampleReport
 from torchmetrics_frontier.estimation.estimators import Counts, missing_mass
@@ -42,6 +43,7 @@ def describe(
         excess_cells=excess_cells,
         least_realistic=least_realistic,
         least_covered=least_covered,
+        classes=by_class(evaluation, world),
         real_counts=tuple(map(int, first.real)),
         fake_counts=tuple(map(int, first.fake)),
         curve=curve,
@@ -53,7 +55,8 @@ def describe(
 def _test(evaluation: Evaluation, seed: int, world: World) -> float:
     if not evaluation.runs:
         return math.nan
-    return evaluation.refinement.p_value(p_value(as_runs(evaluation.shown)[0], seed), world)
+    of_cells = [p_value(as_runs(tally)[0], seed) for tally in (evaluation.shown, evaluation.crossed) if tally.runs]
+    return evaluation.refinement.p_value(min(1.0, len(of_cells) * min(of_cells)), world)  # Bonferroni's rule
 
 
 def _extreme_rows(evaluation: Evaluation, world: World) -> list[tuple[Example, ...]]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torchmetrics_frontier._runtime.serialization import NOT_DATA, Report
+from torchmetrics_frontier.comparison.classes import ClassResult
 from torchmetrics_frontier.comparison.evaluation import Curve, Value
 from torchmetrics_frontier.estimation.curves import PRDCurve
 from torchmetrics_frontier.quantization.learned.ceiling import FAR
@@ -52,6 +53,7 @@ class TwoSampleReport(Report):
         excess_cells: The cells where it most has too much.
         least_realistic: The eight distinct fake rows with the lowest estimate of ln p/q, worst first.
         least_covered: The eight distinct real rows with the highest.
+        classes: If the conditions are labels, each class's own frontier integral by its label, worst first.
         real_counts: The first run's counts, without the cells that are empty on both sides.
         fake_counts: Likewise for the fake rows.
         curve: The metric's curve, also when `value` is a scalar.
@@ -75,6 +77,7 @@ class TwoSampleReport(Report):
     excess_cells: tuple[Cell, ...] = field(repr=False)
     least_realistic: tuple[Example, ...] = field(repr=False)
     least_covered: tuple[Example, ...] = field(repr=False)
+    classes: dict[int, ClassResult] = field(repr=False, hash=False)
     real_counts: tuple[int, ...] = field(repr=False)
     fake_counts: tuple[int, ...] = field(repr=False)
     curve: Curve = field(repr=False, compare=False)
@@ -96,6 +99,9 @@ class TwoSampleReport(Report):
         if self.num_runs:
             lines.append(f"  least realistic fake rows (rank:position): {_listed(self.least_realistic)}")
             lines.append(f"  least covered real rows (rank:position): {_listed(self.least_covered)}")
+        for label, found in list(self.classes.items())[:3]:
+            sizes = f"{found.num_real:,} real, {found.num_fake:,} fake"
+            lines.append(f"  worst class {label}: {found.value:.4f} ± {found.stderr:.4f}; {sizes}")
         for kind, side, cells in (("missing", "real", self.missing_cells), ("excess", "fake", self.excess_cells)):
             for cell in cells[:3]:
                 lines.append(

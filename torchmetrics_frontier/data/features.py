@@ -60,7 +60,11 @@ class Features:
         from torchmetrics_frontier.data.sources import open_source  # a source may itself be `Features`
 
         (rows,) = open_source(source, "source", field).extract([feature], batch_size, CPU)
-        return cls._of(rows.as_tensor(), rows.layout)
+        return cls.from_rows(rows)
+
+    @classmethod
+    def from_rows(cls, rows: Rows) -> "Features":
+        return cls._of(rows.first if len(rows.batches) == 1 else rows.as_tensor(), rows.layout)
 
     @classmethod
     def _of(cls, rows: Tensor, layout: Layout) -> "Features":

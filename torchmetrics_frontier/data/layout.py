@@ -7,19 +7,26 @@ from itertools import accumulate
 from operator import mul
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from torchmetrics_frontier.data.description import NO_EXTRACTOR, Description
 
+_WORDS_OF_A_LABEL = 4
+
 
 @dataclass(frozen=True)
 class Layout:
-    """The form of one sample. Integers of shape (n,) are category labels, and only tables have `columns`."""
+    """The form of one sample. Integers of shape (n,) are category labels, and only tables have `columns`.
+
+    A row with a `condition` is flat, and ends with that.
+    """
 
     shape: tuple[int, ...] = ()
     is_labels: bool = False
     columns: tuple[str, ...] = ()
     extractor: Description = NO_EXTRACTOR
+    condition: "Layout | None" = None
 
     @classmethod
     def of(cls, batch: Tensor, columns: tuple[str, ...] = ()) -> "Layout":
@@ -34,8 +41,14 @@ class Layout:
         return replace(self, columns=columns, extractor=extractor)
 
     @property
-    def width(self) -> int:
+    def sample_width(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def width(self) -> int:
+        if self.condition is None:
+            return self.sample_width
+        return self.sample_width + (_WORDS_OF_A_LABEL if self.condition.is_labels else self.condition.width)
 
     @property
     def _cuts(self) -> set[int]:
@@ -46,7 +59,9 @@ class Layout:
         if self.is_labels:
             return "category labels"
         shape = f" and shape {self.shape}" if len(self.shape) > 1 else ""
-        return f"rows of width {self.width}{shape}" + (f" from {self.extractor}" if self.extractor.is_built_in else "")
+        return f"rows of width {self.sample_width}{shape}" + (
+            f" from {self.extractor}" if self.extractor.is_built_in else ""
+        )
 
     def joined(self, other: "Layout", place: str, other_place: str) -> "Layout":
         """The layout that describes both, with the columns in this one's order. It raises if there is none."""
@@ -61,19 +76,36 @@ class Layout:
             lacks = [f"{where} lacks {sorted(names)}" for where, names in lacking.items() if names]
             raise ValueError(f"Columns are matched by name, but {' and '.join(lacks)}. Select or rename them alike.")
         mismatch = f"Samples must be alike, but {place} has {self} and {other_place} has {other}."
-        if (self.is_labels, self.width) != (other.is_labels, other.width):
+        if (self.is_labels, self.sample_width) != (other.is_labels, other.sample_width):
             raise ValueError(f"{mismatch} Give them one size, or map them to rows with one `feature`.")
         if not (self._cuts <= other._cuts or self._cuts >= other._cuts):
             raise ValueError(f"{mismatch} Put their axes in one order with `permute`.")
         shape = other.shape if other._cuts > self._cuts else self.shape
         extractor = other.extractor if other.extractor.is_built_in else self.extractor
-        return Layout(shape, self.is_labels, self.columns or other.columns, extractor)
+        condition = self._joined_condition(other, place, other_place)
+        return Layout(shape, self.is_labels, self.columns or other.columns, extractor, condition)
 
-    def arranged(self, batch: Tensor, columns: tuple[str, ...]) -> Tensor:
-        """A batch with these `columns` in this layout's order. One without names is taken to be in it."""
-        if not (columns and self.columns) or columns == self.columns:
+    def _joined_condition(self, other: "Layout", place: str, other_place: str) -> "Layout | None":
+        if self.condition and other.condition:
+            return self.condition.joined(other.condition, f"the condition of {place}", f"that of {other_place}")
+        if self.condition or other.condition:
+            having, lacking = (place, other_place) if self.condition else (other_place, place)
+            raise ValueError(
+                f"All samples need a `condition` if any has one, but {having} has one and {lacking} has none."
+            )
+        return None
+
+    def arranged(self, batch: Tensor, own: "Layout") -> Tensor:
+        """A batch of its `own` layout with its columns in this one's order. Without names, they are taken to be."""
+        if self.condition and own.condition and (self.columns, self.condition) != (own.columns, own.condition):
+            samples, conditions = batch.tensor_split([self.sample_width], 1)
+            return torch.cat([self._in_order(samples, own), self.condition._in_order(conditions, own.condition)], 1)
+        return self._in_order(batch, own)
+
+    def _in_order(self, batch: Tensor, own: "Layout") -> Tensor:
+        if not (own.columns and self.columns) or own.columns == self.columns:
             return batch
-        places = {name: place for place, name in enumerate(columns)}
+        places = {name: place for place, name in enumerate(own.columns)}
         return batch.reshape(len(batch), -1)[:, [places[name] for name in self.columns]]
 
 

@@ -109,11 +109,12 @@ class Rows:
 
     def arranged(self, layout: Layout) -> "Rows":
         """These rows in a `layout` that has been joined with theirs."""
-        return Rows((layout.arranged(batch, self.layout.columns) for batch in self.batches), layout)
+        return Rows((layout.arranged(batch, self.layout) for batch in self.batches), layout)
 
     def as_tensor(self) -> Tensor:
         """All rows in one tensor of shape (n, ...), in a dtype that holds them."""
-        batches = [batch.reshape(len(batch), *self.layout.shape) for batch in self.batches]
+        shape = (self.width,) if self.layout.condition else self.layout.shape
+        batches = [batch.reshape(len(batch), *shape) for batch in self.batches]
         if len({batch.dtype for batch in batches}) > 1:
             dtype = torch.float64 if any(batch.is_floating_point() for batch in batches) else torch.int64
             batches = [batch.to(dtype) for batch in batches]

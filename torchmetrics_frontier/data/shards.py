@@ -98,5 +98,5 @@ class Shard:
         )
 
     def _is_one_hot(self) -> bool:
-        some = self.rows.take(np.arange(min(len(self.rows), 16)))
-        return self.rows.width > 1 and bool(((some != 0).sum(1) <= 1).all())
+        some = self.rows.take(np.arange(min(len(self.rows), 16)))[:, : self.rows.layout.sample_width]
+        return some.shape[1] > 1 and bool(((some != 0).sum(1) <= 1).all())

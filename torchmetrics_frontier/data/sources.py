@@ -14,6 +14,7 @@ from torch.utils.data import Dataset, DistributedSampler, IterableDataset, defau
 from tqdm.auto import tqdm
 
 from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.arrays import is_table
@@ -38,6 +39,8 @@ class Share(NamedTuple):
 
 
 WHOLE = Share()
+#: A loader that shuffles must do so alike on all ranks, and unlike the callback's draws of latents.
+_SHUFFLING_SEED = 2**40
 
 
 class Source(ABC):
@@ -62,18 +65,38 @@ class Source(ABC):
                 yield batch
                 bar.update(count_samples(batch))
 
+    def share_in(self, world: World) -> Share:
+        """This rank's share, which is all of it if each rank has brought its own. Every rank must call it."""
+        is_the_same = len(set(world.gather(self._identity))) == 1
+        return Share(world.rank, world.size) if is_the_same else WHOLE
+
+    def _identity(self) -> object:
+        """What differs between two ranks' sources if they plainly hold other samples."""
+        return self.total
+
+    def extract_share(self, feature: Feature | None, size: int, share: Share) -> Rows:
+        """The rows of a share, which follow those of the lower ranks."""
+        if self.total is not None or share == WHOLE:
+            return self.extract([feature], size, share=share)[0]
+        with seeded(CPU, _SHUFFLING_SEED):
+            (rows,) = self.extract([feature], size)
+        part = share.of(len(rows))
+        return Rows([rows.as_tensor()[part.start : part.stop].clone()], rows.layout)
+
     def require_extractors(self, features: Iterable[Feature | None]) -> None:
         """Raise if these are features, and other built-in extractors would make the rows to compare them with."""
         if self.features is not None:
             for feature in features:
                 self.features.extractor.require_like(Description.of(feature), f"`{self.name}`", "`feature`")
 
-    def extract(self, features: Sequence[Feature | None], size: int, device: torch.device | None = None) -> list[Rows]:
+    def extract(
+        self, features: Sequence[Feature | None], size: int, device: torch.device | None = None, share: Share = WHOLE
+    ) -> list[Rows]:
         """The rows of each extractor, from one pass over the samples."""
         for feature in features:
             arguments.optional_callable("feature", feature)
         parts = [Rows() for _ in features]
-        for batch in self.batches(size):
+        for batch in self.batches(size, share):
             # Copies, since a loader or an extractor may reuse its buffer.
             added = (extract(batch, feature, self.name).copied(device) for feature in features)
             parts = [rows.extended(more, self.name).compacted() for rows, more in zip(parts, added, strict=True)]
@@ -128,12 +151,23 @@ class _InMemory(Source):
         part = share.of(count_samples(self.samples))
         return (take(self.samples, slice(start, min(start + size, part.stop))) for start in part[::size])
 
-    def extract(self, features: Sequence[Feature | None], size: int, device: torch.device | None = None) -> list[Rows]:
+    def _identity(self) -> object:
+        first = take(self.samples if self.features is None else self.features.rows, slice(0, 4))
+        if isinstance(first, Tensor | np.ndarray):
+            return self.total, str(first.tolist())
+        is_text = isinstance(first, list) and all(isinstance(item, str) for item in first)
+        return self.total, str(first) if is_text else ""
+
+    def extract(
+        self, features: Sequence[Feature | None], size: int, device: torch.device | None = None, share: Share = WHOLE
+    ) -> list[Rows]:
         """Samples that are their own rows are not copied."""
         if self.features is None and any(feature is not None for feature in features):
-            return super().extract(features, size, device)
+            return super().extract(features, size, device, share)
         arguments.integer("batch_size", size, 1, 2**31)
-        rows = extract(_stacked_if_samples(self.samples), None, self.name)
+        part = None if share == WHOLE else share.of(count_samples(self.samples))
+        samples = self.samples if part is None else take(self.samples, slice(part.start, part.stop))
+        rows = extract(_stacked_if_samples(samples), None, self.name)
         return [rows if device is None else rows.to(device)] * len(features)
 
 
@@ -184,12 +218,15 @@ class _Batches(Source):
         self.loader, self.field = loader, field
 
     def _batches(self, size: int, share: Share) -> Iterator[Any]:
-        share = WHOLE if isinstance(getattr(self.loader, "sampler", None), DistributedSampler) else share
         if share.size == 1:
             yield from self._samples()
             return
-        with seeded(CPU, 0):  # a loader that shuffles must do so alike on all ranks
+        with seeded(CPU, _SHUFFLING_SEED):
             yield from islice(self._samples(), share.rank, None, share.size)
+
+    def _identity(self) -> object:
+        sampler = getattr(self.loader, "sampler", None)
+        return sampler.rank if isinstance(sampler, DistributedSampler) else None
 
     def _samples(self) -> Iterator[Any]:
         finder = None

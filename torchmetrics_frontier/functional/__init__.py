@@ -11,6 +11,7 @@ from torchmetrics_frontier.estimation.bounds import (
     plug_in_error_rate,
     suggested_num_clusters,
 )
+from torchmetrics_frontier.functional.copy_rate import copy_rate
 from torchmetrics_frontier.functional.counts import (
     divergence_frontier_from_counts,
     f_divergence_from_counts,
@@ -28,6 +29,7 @@ from torchmetrics_frontier.functional.prd import prd
 
 __all__ = [
     "add_constant_error_rate",
+    "copy_rate",
     "distribution_error_bound",
     "divergence_frontier",
     "divergence_frontier_from_counts",

@@ -9,14 +9,17 @@ from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOpt
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.curves import Divergence, FrontierCurve, FrontierScore, FrontierSummary, Lambdas
 from torchmetrics_frontier.estimation.estimators import EstimatorOption
-from torchmetrics_frontier.functional.two_sample import value_of
+from torchmetrics_frontier.functional.two_sample import read_conditions, value_of
 
 
 def divergence_frontier(
     real: Any,
     fake: Any,
     *,
+    real_condition: Any = None,
+    fake_condition: Any = None,
     feature: Feature | None = None,
+    condition_feature: Feature | None = None,
     lambdas: Lambdas = 99,
     divergence: Divergence = "kl",
     summary: FrontierSummary | None = None,
@@ -30,8 +33,8 @@ def divergence_frontier(
     """The diversity error D(P‖R) against the quality error D(Q‖R), for R = λP + (1 − λ)Q.
 
     `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or any source that
-    `Features.extract` takes. `feature` is applied in batches of `batch_size`.
-    The other options are those of `DivergenceFrontier`.
+    `Features.extract` takes. `feature` is applied in batches of `batch_size`. With `real_condition` and
+    `fake_condition`, it compares samples and conditions together. The other options are those of `DivergenceFrontier`.
 
     The result is a `FrontierCurve` with one point for each λ, or a scalar if `summary` is set.
 
@@ -47,4 +50,5 @@ def divergence_frontier(
     """
     score = FrontierScore(estimator, lambdas, divergence, summary)
     measure = DivergenceMeasure(Preset(num_clusters, quantizer, num_runs, seed), score)
-    return cast("Tensor | FrontierCurve", value_of(measure, real, fake, feature, batch_size))
+    conditions = read_conditions(real_condition, fake_condition, condition_feature, batch_size)
+    return cast("Tensor | FrontierCurve", value_of(measure, real, fake, feature, batch_size, conditions))

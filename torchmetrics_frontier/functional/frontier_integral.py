@@ -8,14 +8,17 @@ from torchmetrics_frontier.comparison.path import IntegralMeasure
 from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOption
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore
-from torchmetrics_frontier.functional.two_sample import value_of
+from torchmetrics_frontier.functional.two_sample import read_conditions, value_of
 
 
 def frontier_integral(
     real: Any,
     fake: Any,
     *,
+    real_condition: Any = None,
+    fake_condition: Any = None,
     feature: Feature | None = None,
+    condition_feature: Feature | None = None,
     estimator: IntegralEstimatorOption = "jackknife",
     num_clusters: Count = "auto",
     quantizer: QuantizerOption = "auto",
@@ -26,8 +29,8 @@ def frontier_integral(
     """The frontier integral FI = 2∫₀¹ λ·KL(P‖R) + (1 − λ)·KL(Q‖R) dλ, with R = λP + (1 − λ)Q.
 
     `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or any source that
-    `Features.extract` takes. `feature` is applied in batches of `batch_size`.
-    The other options are those of `FrontierIntegral`.
+    `Features.extract` takes. `feature` is applied in batches of `batch_size`. With `real_condition` and
+    `fake_condition`, it compares samples and conditions together. The other options are those of `FrontierIntegral`.
 
     The result is a scalar in [0, 1]. Lower is better.
 
@@ -42,4 +45,5 @@ def frontier_integral(
         tensor(0.3069, dtype=torch.float64)
     """
     measure = IntegralMeasure(Preset(num_clusters, quantizer, num_runs, seed), IntegralScore(estimator))
-    return cast(Tensor, value_of(measure, real, fake, feature, batch_size))
+    conditions = read_conditions(real_condition, fake_condition, condition_feature, batch_size)
+    return cast(Tensor, value_of(measure, real, fake, feature, batch_size, conditions))

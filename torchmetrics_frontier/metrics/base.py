@@ -15,6 +15,7 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU, working_device
 from torchmetrics_frontier._runtime.exceptions import UnscorableError, warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
+from torchmetrics_frontier.data.conditions import conditions_of, samples_of, with_conditions
 from torchmetrics_frontier.data.inputs import Feature, read
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Rows
@@ -98,6 +99,10 @@ class RowMetric(HostedMetric, Generic[Fit]):
         else:
             super().__setattr__(name, value)
 
+    def borrowed(self) -> list[Any]:
+        """The user's functions and modules."""
+        return [getattr(self, name) for name in self._borrowed]
+
     def extra_repr(self) -> str:
         """The options that differ from their defaults."""
         defaults = {name: repr(option.default) for name, option in inspect.signature(type(self)).parameters.items()}
@@ -106,13 +111,14 @@ class RowMetric(HostedMetric, Generic[Fit]):
 
     # Storing rows
 
-    def _storage_settings(self) -> tuple[object, ...]:
-        return self.streams, id(self.feature), self._kept, self.max_bytes, self.compute_on_cpu
+    def storage_settings(self) -> tuple[object, ...]:
+        extractors = id(self.feature), id(getattr(self, "condition_feature", None))
+        return self.streams, extractors, self._kept, self.max_bytes, self.compute_on_cpu
 
     def _follow_device(self) -> None:
         self.store = self.store.to(CPU if self.compute_on_cpu else working_device(self.device))
-        for name in self._borrowed:
-            if isinstance(module := getattr(self, name), nn.Module):
+        for module in self.borrowed():
+            if isinstance(module, nn.Module):
                 module.to(self.device)
 
     def _append(self, batches: Mapping[str, Rows]) -> None:
@@ -151,18 +157,22 @@ class RowMetric(HostedMetric, Generic[Fit]):
 
     @property
     def metric_state(self) -> dict[str, list[Tensor] | Tensor]:
-        """This rank's rows, as a list of batches for each stream."""
-        return {name: stream.rows.batches for name, stream in self.store.streams.items()}
+        """This rank's rows, as a list of batches for each stream, and for its conditions if it has any."""
+        rows = {name: stream.rows for name, stream in self.store.streams.items()}
+        conditions = {f"{name}_condition": conditions_of(part) for name, part in rows.items() if part.layout.condition}
+        return {name: samples_of(part).batches for name, part in (rows | conditions).items()}
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the rows of another metric of this class, or of its `metric_state`."""
         if isinstance(incoming_state, type(self)):
             incoming = incoming_state.store.streams
-        elif isinstance(incoming_state, dict) and set(incoming_state) == set(self.streams):
-            copies = {name: Rows() for name in self.streams}
-            for name, batches in incoming_state.items():
-                for batch in batches:
-                    copies[name] = copies[name].extended(read(batch, f"`{name}`").copied())
+        elif isinstance(incoming_state, dict) and {key.removesuffix("_condition") for key in incoming_state} == set(
+            self.streams
+        ):
+            copies = {name: _copy_of(batches, name) for name, batches in incoming_state.items()}
+            for name in self.streams:
+                if f"{name}_condition" in copies:
+                    copies[name] = with_conditions(copies[name], copies[f"{name}_condition"])
             incoming = {name: Stream(rows, bool(rows)) for name, rows in copies.items()}
         else:
             raise ValueError(
@@ -248,6 +258,13 @@ class RowMetric(HostedMetric, Generic[Fit]):
         keys = [key for key in checkpoint.keys(self.streams) if prefix + key in state_dict]
         if keys:
             self._restore(checkpoint.load({key: state_dict.pop(prefix + key) for key in keys}, self.streams))
+
+
+def _copy_of(batches: Iterable[Any], name: str) -> Rows:
+    rows = Rows()
+    for batch in batches:
+        rows = rows.extended(read(batch, f"`{name}`").copied(), name)
+    return rows
 
 
 def _short_repr(option: object) -> str:

@@ -2,7 +2,8 @@
 
 Format 2 has `format_version`, and for each stream `<name>` (its rows), `<name>_status` (whether it was fed, and its
 age), `<name>_origins` (one row per `Origin`) and `<name>_about` (its `columns` and `extractor`, as bytes of JSON).
-Format 1 lacks the last, and its rows are float32 or labels.
+Rows with conditions add `<name>_condition` and `<name>_condition_about`. Format 1 has no such descriptions or
+conditions, and its rows are float32 or labels.
 """
 
 import json
@@ -13,15 +14,17 @@ import torch
 from torch import Tensor
 
 from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier.data.conditions import conditions_of, samples_of, with_conditions
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.metrics.state import Origin, Stream
 
 FORMAT_VERSION = 2
+_REQUIRED, _OPTIONAL = ("", "_status", "_origins", "_about"), ("_condition", "_condition_about")
 
 
-def keys(names: Iterable[str]) -> list[str]:
-    return ["format_version", *(name + suffix for name in names for suffix in ("", "_status", "_origins", "_about"))]
+def keys(names: Iterable[str], suffixes: Sequence[str] = _REQUIRED + _OPTIONAL) -> list[str]:
+    return ["format_version", *(name + suffix for name in names for suffix in suffixes)]
 
 
 def save(streams: Mapping[str, Stream], rank: int, world_size: int) -> dict[str, Tensor]:
@@ -31,10 +34,11 @@ def save(streams: Mapping[str, Stream], rank: int, world_size: int) -> dict[str,
         origins = sorted(stream.origins)
         if world_size > 1:
             origins.append(Origin(origins[-1].generation + 1 if origins else 0, rank, world_size, len(stream.rows)))
-        saved[name] = stream.rows.as_tensor()
+        saved |= _saved_rows(name, samples_of(stream.rows))
+        if conditions := conditions_of(stream.rows):
+            saved |= _saved_rows(f"{name}_condition", conditions)
         saved[f"{name}_status"] = torch.tensor([stream.was_fed, stream.age], dtype=torch.int64)
         saved[f"{name}_origins"] = torch.tensor(origins, dtype=torch.int64).reshape(-1, len(Origin._fields))
-        saved[f"{name}_about"] = _encoded(stream.rows.layout)
     return saved
 
 
@@ -48,16 +52,27 @@ def load(saved: Mapping[str, Any], names: Sequence[str]) -> dict[str, Stream]:
             f"This metric state has format version {version}, but this release of torchmetrics_frontier reads only "
             f"versions up to {FORMAT_VERSION}. Upgrade the package to load it."
         )
-    absent = [key for key in keys(names) if key not in saved]
+    absent = [key for key in keys(names, _REQUIRED) if key not in saved]
     if absent:
         raise ValueError(f"This metric state lacks {absent}. It is incomplete, or from another kind of metric.")
     streams = {}
     for name in names:
         was_fed, age = saved[f"{name}_status"].tolist()
         origins = frozenset(Origin(*origin) for origin in saved[f"{name}_origins"].tolist())
-        layout = Layout.of(saved[name]).annotated(json.loads(bytes(saved[f"{name}_about"].tolist())))
-        streams[name] = Stream(Rows([saved[name].detach()], layout).copied(CPU), bool(was_fed), age, origins)
+        rows = _loaded_rows(name, saved)
+        if f"{name}_condition" in saved:
+            rows = with_conditions(rows, _loaded_rows(f"{name}_condition", saved))
+        streams[name] = Stream(rows, bool(was_fed), age, origins)
     return streams
+
+
+def _saved_rows(key: str, rows: Rows) -> dict[str, Tensor]:
+    return {key: rows.as_tensor(), f"{key}_about": _encoded(rows.layout)}
+
+
+def _loaded_rows(key: str, saved: Mapping[str, Any]) -> Rows:
+    layout = Layout.of(saved[key]).annotated(json.loads(bytes(saved[f"{key}_about"].tolist())))
+    return Rows([saved[key].detach()], layout).copied(CPU)
 
 
 def _encoded(layout: Layout) -> Tensor:

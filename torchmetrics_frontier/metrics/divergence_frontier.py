@@ -41,6 +41,8 @@ class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport
         tensor([0.8219, 0.0050], dtype=torch.float64)
     """
 
+    takes_conditions = True
+    _borrowed = ("feature", "condition_feature")
     short_name = "frontier"
     logged_parts = ("coarse",)
     higher_is_better: bool | None = False
@@ -50,6 +52,7 @@ class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport
         self,
         feature: Feature | None = None,
         *,
+        condition_feature: Feature | None = None,
         lambdas: Lambdas = 99,
         divergence: Divergence = "kl",
         summary: FrontierSummary | None = None,
@@ -64,4 +67,5 @@ class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport
     ) -> None:
         score = FrontierScore(estimator, lambdas, divergence, summary)
         measure = DivergenceMeasure(Preset(num_clusters, quantizer, num_runs, seed), score)
-        super().__init__(measure, feature, reset_real_features, max_bytes, **kwargs)
+        extractors = {"feature": feature, "condition_feature": condition_feature}
+        super().__init__(measure, extractors, reset_real_features, max_bytes, **kwargs)

@@ -20,11 +20,13 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
     both samples in shared cells. By default those are bins of a cross-fitted estimate of ln p/q. From 0.9 on, where
     the sides can be told apart outright, the value only keeps models in order.
 
-    `update(samples, real)` takes a batch of shape (n, ...), or (n,) integer labels.
+    `update(samples, real)` takes a batch of shape (n, ...), or (n,) integer labels. With `condition=`, which
+    holds an integer label or a vector for each sample, it compares the joint distributions of samples and conditions.
     `compute()` returns a scalar, which is NaN if a row is not finite or a side has fewer than 10.
 
     Args:
         feature: A callable or module that maps a batch to rows. With `None` the samples are the features.
+        condition_feature: Likewise maps conditions such as prompts or images to vectors.
         num_clusters: The number of k-means cells. "auto" is round(min(10·n^(1/3), n/5)) for the smaller side's n.
         estimator: "jackknife", "plug-in", "krichevsky-trofimov", "laplace", "braess-sauer", "good-turing", or a
             number b for add-b.
@@ -49,6 +51,8 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
         tensor(0.3064, dtype=torch.float64)
     """
 
+    takes_conditions = True
+    _borrowed = ("feature", "condition_feature")
     short_name = "fi"
     logged_parts = ("stderr", "missing", "excess", "coarse")
     higher_is_better: bool | None = False
@@ -59,6 +63,7 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
         self,
         feature: Feature | None = None,
         *,
+        condition_feature: Feature | None = None,
         estimator: IntegralEstimatorOption = "jackknife",
         num_clusters: Count = "auto",
         quantizer: QuantizerOption = "auto",
@@ -69,4 +74,5 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
         **kwargs: Any,
     ) -> None:
         measure = IntegralMeasure(Preset(num_clusters, quantizer, num_runs, seed), IntegralScore(estimator))
-        super().__init__(measure, feature, reset_real_features, max_bytes, **kwargs)
+        extractors = {"feature": feature, "condition_feature": condition_feature}
+        super().__init__(measure, extractors, reset_real_features, max_bytes, **kwargs)

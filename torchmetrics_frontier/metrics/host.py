@@ -45,7 +45,7 @@ class HostedMetric(Metric):
         self._unwrap_compute()
 
     @abstractmethod
-    def _storage_settings(self) -> tuple[object, ...]:
+    def storage_settings(self) -> tuple[object, ...]:
         """Equal for two members of a collection only if one store can serve both, now and after every reset."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class HostedMetric(Metric):
     @property
     def group_key(self) -> Tensor:
         """A collection compares states approximately, so the settings are spelled in small integers."""
-        settings = self._storage_settings(), self.store.parent
+        settings = self.storage_settings(), self.store.parent
         return torch.tensor(list(hashlib.sha256(repr(settings).encode()).digest()), device=CPU)
 
     @group_key.setter

@@ -62,4 +62,4 @@ class MAUVE(TwoSampleMetric[Tensor, TwoSampleReport]):
     ) -> None:
         score = MAUVEScore(estimator, scaling, num_weights)
         measure = Measure(MAUVEPreset(num_clusters, quantizer, num_runs, seed), score)
-        super().__init__(measure, feature, reset_real_features, max_bytes, **kwargs)
+        super().__init__(measure, {"feature": feature}, reset_real_features, max_bytes, **kwargs)

@@ -64,4 +64,4 @@ class PRD(TwoSampleMetric[Tensor | PRDCurve, TwoSampleReport]):
     ) -> None:
         score = PRDScore(estimator, num_angles, summary, beta)
         measure = Measure(PRDPreset(num_clusters, quantizer, num_runs, seed), score)
-        super().__init__(measure, feature, reset_real_features, max_bytes, **kwargs)
+        super().__init__(measure, {"feature": feature}, reset_real_features, max_bytes, **kwargs)

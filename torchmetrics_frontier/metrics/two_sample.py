@@ -5,16 +5,14 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from torch import Tensor
 
-from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier.comparison.evaluation import SIDES, Evaluation
+from torchmetrics_frontier.comparison.evaluation import Evaluation
 from torchmetrics_frontier.comparison.path import Measure
 from torchmetrics_frontier.comparison.report import TwoSampleReport
-from torchmetrics_frontier.data.inputs import Feature, extract
-from torchmetrics_frontier.data.layout import Layout, common_layout
+from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
-from torchmetrics_frontier.metrics.base import RowMetric
+from torchmetrics_frontier.metrics.sided import SidedMetric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,34 +23,20 @@ Result = TypeVar("Result")
 Report = TypeVar("Report", bound=TwoSampleReport)
 
 
-class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
-    """Stores both sides, and hands them to a `Measure`."""
-
-    streams = SIDES
-    reset_real_features: bool
+class TwoSampleMetric(SidedMetric[Evaluation], Generic[Result, Report]):
+    """Hands both sides to a `Measure`."""
 
     def __init__(
-        self, measure: Measure, feature: Feature | None, reset_real_features: bool, max_bytes: int, **kwargs: Any
+        self,
+        measure: Measure,
+        extractors: Mapping[str, Feature | None],
+        reset_real_features: bool,
+        max_bytes: int,
+        **kwargs: Any,
     ) -> None:
-        kept = () if arguments.flag("reset_real_features", reset_real_features) else ("real",)
-        options = {"feature": feature, **vars(measure.score), **vars(measure.preset)}
-        options |= {"reset_real_features": reset_real_features, "max_bytes": max_bytes}
-        super().__init__(options, measure.preset, kept, **kwargs)
+        options = {**extractors, **vars(measure.score), **vars(measure.preset)}
+        super().__init__(options, measure.preset, reset_real_features, max_bytes, **kwargs)
         self.measure = measure
-
-    def update(self, samples: Any, real: bool) -> None:
-        """Store a copy of one batch's features.
-
-        Args:
-            samples: Whatever `feature` takes. Without one, a tensor or array of shape (n, ...), or a table.
-            real: Whether the batch is real or generated.
-        """
-        if not isinstance(real, bool):
-            raise TypeError(
-                f"`real` must be a bool, got {type(real).__name__}. Feed each side on its own: "
-                "`update(real_batch, real=True)`, then `update(fake_batch, real=False)`."
-            )
-        self._append({"real" if real else "fake": extract(samples, self.feature, "samples")})
 
     def compute(self) -> Result:
         """The value for the rows of all ranks, in float64. Every rank must call it."""
@@ -96,10 +80,10 @@ class TwoSampleMetric(RowMetric[Evaluation], Generic[Result, Report]):
         return plotting.plot_curves(self.report() if val is None else val, ax, coarse=coarse)
 
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Evaluation:
+        # Conditions can also come from a checkpoint, or from another member of a collection.
+        if not self.takes_conditions and any(world.gather(lambda: any(p.layout.condition for p in rows.values()))):
+            self._require_conditions_allowed()
         return self.measure.evaluate(rows, world)
 
     def _unscored(self, notes: list[str]) -> Evaluation:
         return Evaluation(notes)
-
-    def _check_streams(self, layouts: Mapping[str, Layout], lengths: Mapping[str, int]) -> None:
-        common_layout({f"the {side} side": layouts[side] for side in SIDES if side in layouts})

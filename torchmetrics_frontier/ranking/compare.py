@@ -12,19 +12,22 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU, working_device
 from torchmetrics_frontier._runtime.exceptions import warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
-from torchmetrics_frontier.comparison.evaluation import Evaluation
-from torchmetrics_frontier.comparison.path import MIN_ROWS, IntegralMeasure
+from torchmetrics_frontier.comparison.copies.path import find_copies
+from torchmetrics_frontier.comparison.evaluation import MIN_ROWS, Evaluation
+from torchmetrics_frontier.comparison.path import IntegralMeasure
 from torchmetrics_frontier.comparison.report import Example, FrontierIntegralReport, TwoSampleReport
 from torchmetrics_frontier.comparison.uncertainty import Influences
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Integers, Rows
 from torchmetrics_frontier.data.sources import Source, open_source
+from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
+from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.naming import by_name
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
-from torchmetrics_frontier.ranking.table import Comparison
+from torchmetrics_frontier.ranking.table import Comparison, ModelReport
 
-Metric = TwoSampleMetric[Any, Any]
+Metric = TwoSampleMetric[Any, Any] | CopyRate
 
 
 def compare(
@@ -33,6 +36,7 @@ def compare(
     *,
     feature: Feature | None = None,
     metrics: Metric | Sequence[Metric] | Mapping[str, Metric] | None = None,
+    train: Any = None,
     field: str | None = None,
     batch_size: int = 256,
 ) -> Comparison:
@@ -48,6 +52,8 @@ def compare(
         feature: The extractor of the metrics that have none of their own.
         metrics: A metric, a sequence of them, or a dict by name. By default one `FrontierIntegral`, named "fi". The
             first ranks the models. Only their options are used, and they are left as they are.
+        train: The training set, as a source. It adds a `CopyRate` on the first metric's features, named "copy_rate".
+            The reference must then be held out from training.
         field: The key of the samples in JSON records, in dicts, or among the arrays of a `.npz` file.
         batch_size: The most samples that an extractor gets at once.
 
@@ -62,7 +68,14 @@ def compare(
         >>> table.best, table.difference("near", "far").p_value < 0.05
         ('near', True)
     """
-    named = _two_sample(FrontierIntegral() if metrics is None else metrics)
+    named = _sided(FrontierIntegral() if metrics is None else metrics)
+    first = next(iter(named.values()))
+    if train is not None:
+        if "copy_rate" in named:
+            raise ValueError("`train` adds a copy rate, but `metrics` has one already.")
+        named["copy_rate"] = CopyRate(open_source(train, "train", field), first.feature, seed=first.seed).to(
+            first.device
+        )
     if not isinstance(models, Mapping) or not models:
         raise TypeError(f"`models` must be a dict of samples by the model's name, got {type(models).__name__}.")
     arguments.optional_callable("feature", feature)
@@ -86,10 +99,10 @@ def compare(
     size = min((count for count in sizes.values() if count >= MIN_ROWS), default=MIN_ROWS)
     reports, influences, notes = {}, {}, []
     for model, rows in fakes.items():
-        rng = np.random.default_rng(next(iter(named.values())).seed)
+        rng = np.random.default_rng(first.seed)
         positions = np.sort(rng.permutation(sizes[model])[:size])
         with plain_float32():
-            reports[model], found, said = _score(named, real, rows, positions)
+            reports[model], found, said = _score(named, features, real, rows, positions)
         if found is not None:
             influences[model] = _at_positions(found, positions, max(sizes.values()))
         notes += [f"`{model}`: {note}" for note in said]
@@ -99,12 +112,12 @@ def compare(
     )
 
 
-def _two_sample(metrics: Any) -> dict[str, Metric]:
-    named = {name: metric for name, metric in by_name(metrics).items() if isinstance(metric, TwoSampleMetric)}
+def _sided(metrics: Any) -> dict[str, Metric]:
+    named = {name: metric for name, metric in by_name(metrics).items() if not isinstance(metric, GILBO)}
     if others := by_name(metrics).keys() - named.keys():
         raise TypeError(f"`compare` takes metrics that compare generated with real samples, got {sorted(others)}.")
     first, metric = next(iter(named.items()))
-    if not isinstance(metric.measure.score([]), float):
+    if isinstance(metric, TwoSampleMetric) and not isinstance(metric.measure.score([]), float):
         raise ValueError(f"The first metric ranks the models, but {first!r} is a curve. Give it a `summary=`.")
     return named
 
@@ -117,21 +130,31 @@ def _extract(source: Source, features: Mapping[str, Feature | None], batch_size:
 
 
 def _score(
-    metrics: Mapping[str, Metric], real: Mapping[str, Rows], fake: Mapping[str, Rows], positions: Integers
-) -> tuple[dict[str, TwoSampleReport], Influences | None, list[str]]:
+    metrics: Mapping[str, Metric],
+    features: Mapping[str, Feature | None],
+    real: Mapping[str, Rows],
+    fake: Mapping[str, Rows],
+    positions: Integers,
+) -> tuple[dict[str, ModelReport], Influences | None, list[str]]:
     """One model's reports, the influences on its first frontier integral, and what there is to warn of."""
-    reports, influences = {}, None
+    reports: dict[str, ModelReport] = {}
     evaluations: dict[object, Evaluation] = {}
+    influences, notes = None, list[str]()
     for name, metric in metrics.items():
-        measure, world = metric.measure, World(_device(metric, real[name]))
-        if (key := (measure.preset, id(fake[name]))) not in evaluations:
-            rows = {"real": real[name], "fake": _subset(fake[name], positions)}
-            evaluations[key] = measure.evaluate({side: part.to(world.device) for side, part in rows.items()}, world)
+        world = World(_device(metric, real[name]))
+        rows = {"real": real[name].to(world.device), "fake": fake[name].to(world.device)}
+        if isinstance(metric, CopyRate):  # a share needs no equal sizes
+            copies = find_copies({"train": metric.training_set.rows(features[name], world), **rows}, metric.seed, world)
+            reports[name], notes = copies.report, notes + copies.notes
+            continue
+        measure, key = metric.measure, (metric.measure.preset, id(fake[name]))
+        if key not in evaluations:
+            evaluations[key] = measure.evaluate(rows | {"fake": _subset(rows["fake"], positions)}, world)
+            notes += evaluations[key].notes
         report = measure.report(evaluations[key], world)
         if influences is None and isinstance(measure, IntegralMeasure) and isinstance(report, FrontierIntegralReport):
             influences = Influences.of(report.value, evaluations[key], measure.score, world)
         reports[name] = _with_examples_at(report, positions)
-    notes = [note for evaluation in evaluations.values() for note in evaluation.notes]
     return reports, influences, list(dict.fromkeys(notes))
 
 

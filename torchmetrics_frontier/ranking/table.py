@@ -7,13 +7,17 @@ from typing import Any
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier.comparison.copies.report import CopyReport
 from torchmetrics_frontier.comparison.report import FrontierIntegralReport, TwoSampleReport
 from torchmetrics_frontier.comparison.uncertainty import Difference, Influences
 from torchmetrics_frontier.estimation.curves import PRDCurve
 from torchmetrics_frontier.quantization.learned.ceiling import FAR
 
+ModelReport = TwoSampleReport | CopyReport
 #: The chance that any of several equally good models is told from the best of them.
 _LEVEL = 0.05
+#: Stricter, since it is a graver thing to say of a model.
+_LEVEL_OF_COPYING = 0.01
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,7 +29,7 @@ class Comparison:
         num_samples: How many samples each model came with. All were scored on as many as the smallest has.
     """
 
-    reports: Mapping[str, Mapping[str, TwoSampleReport]]
+    reports: Mapping[str, Mapping[str, ModelReport]]
     num_samples: Mapping[str, int]
     _higher_is_better: Mapping[str, bool]
     _influences: Mapping[str, Influences] = field(compare=False)
@@ -111,9 +115,9 @@ class Comparison:
     def _cells(self, model: str) -> dict[str, str]:
         cells = {}
         for name, report in self.reports[model].items():
-            if isinstance(report, FrontierIntegralReport):
+            if isinstance(report, FrontierIntegralReport | CopyReport):
                 cells[name] = f"{report.value:.4f} ± {report.stderr:.4f}"
-                if report is self._integral(model):
+                if isinstance(report, FrontierIntegralReport) and report is self._integral(model):
                     cells |= {part: f"{getattr(report, part):.4f}" for part in ("missing", "excess", "coarse")}
             elif isinstance(report.value, float):
                 cells[name] = f"{report.value:.4f}"
@@ -127,9 +131,13 @@ class Comparison:
     def _verdict(self, model: str, tied: list[str]) -> str:
         if model not in self.ranking:
             return "not scored"
-        if model == self.best:
-            return "best" if len(self.reports) > 1 else ""
-        return "cannot be told from the best" if model in tied else ""
+        rates = [report for report in self.reports[model].values() if isinstance(report, CopyReport)]
+        verdicts = {
+            "best": model == self.best and len(self.reports) > 1,
+            "cannot be told from the best": model in tied,
+            "copies its training data": any(rate.p_value <= _LEVEL_OF_COPYING for rate in rates),
+        }
+        return ", but ".join(verdict for verdict, holds in verdicts.items() if holds)
 
     def _footnotes(self) -> list[str]:
         report = next(iter(self.reports[self._in_order()[0]].values()))

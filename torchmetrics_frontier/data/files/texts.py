@@ -6,7 +6,7 @@ from typing import Any
 
 
 def read_lines(path: Path) -> list[str]:
-    return list(_lines(path).values())
+    return [line.rstrip() for line in _lines(path).values()]
 
 
 def read_records(path: Path, field: str | None) -> list[str]:

@@ -38,7 +38,8 @@ class Columns:
         # A column that is constant in 99% of the rows is scaled by its rare values.
         widest = torch.maximum(rows.amax(0) / 2 - centre, centre - rows.amin(0) / 2)
         deviation = torch.where(deviation > 0, deviation, widest / _FARTHEST)
-        relative = deviation.double() / linalg.quantile(deviation[deviation > 0], 0.5)
+        varying = deviation[deviation > 0]
+        relative = deviation.double() / (linalg.quantile(varying, 0.5) if len(varying) else 1.0)
         weights = relative.sqrt().clamp(1 / _WEIGHT_RANGE, _WEIGHT_RANGE).float()
         return cls(centre, torch.where(deviation > 0, deviation, torch.inf), weights)
 

@@ -5,10 +5,13 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import allocate_like
 from torchmetrics_frontier.quantization.learned.columns import Bends, Columns
+from torchmetrics_frontier.quantization.learned.dependence import Dependence, Pairs, fit_dependence, whitening_for
 from torchmetrics_frontier.quantization.learned.hierarchy import Frames, cells_of, centres_at_all_scales
 
 #: How many principal components place the cells, and how many axes are kept. Wider rows keep the first half of that
@@ -19,6 +22,8 @@ _NUM_LEADING, _NUM_AXES = 128, 384
 _MAX_DECOMPOSED = 2560
 #: How many axes are whitened within each cell, and how many of those are multiplied in pairs.
 _NUM_LOCAL, _NUM_PAIRED = 32, 10
+#: So many canonical axes of the samples are multiplied with each of the condition's.
+_NUM_LEADING_PAIRS = 16
 #: Energy is measured in so many bands of equal width.
 _NUM_BANDS = 8
 #: Differences tend to be of one size within each of these stretches of a spectrum.
@@ -33,7 +38,8 @@ _CLIP, _LOCAL_CLIP = 5.0, 3.0
 class Block:
     """Features whose means are compared between the sides in each cell. Those of a group are of one kind.
 
-    The features are centred in each cell, unless they count its rows.
+    The features are centred in each cell, unless they count its rows. `are_strata` says that the cells are groups of
+    conditions, which users often give to both sides in exactly equal numbers.
     """
 
     features: Tensor
@@ -41,6 +47,7 @@ class Block:
     cells: Tensor
     num_cells: int = 1
     counts_rows: bool = False
+    are_strata: bool = False
 
     def means(self) -> Tensor:
         means = linalg.group_means(self.features, self.cells, self.num_cells)
@@ -58,6 +65,8 @@ class Views:
         residuals: The same, from each row's cell's mean and whitened.
         bands: The logarithm of the residuals' energy in bands of the spectrum.
         blocks: Moments of all these, over all rows and within the cells of each scale.
+        with_conditions: A few columns on how the samples and their conditions go together, or none.
+        condition_components: The whitened components of conditions that are vectors, or none.
     """
 
     columns: Tensor
@@ -66,6 +75,8 @@ class Views:
     residuals: Tensor
     bands: Tensor
     blocks: list[Block]
+    with_conditions: Tensor
+    condition_components: Tensor
 
 
 @dataclass(frozen=True)
@@ -77,6 +88,7 @@ class Geometry:
         within: Maps them to the coordinates. `to_leading` maps those to the leading components.
         cell_means: The coordinates' means in the finest cells. `deviations` is their spread around those.
         centres: The cells of each scale, among the leading components. Each scale also has `frames`.
+        dependence: How the samples depend on their conditions, if the rows end with those.
         block_means: What centres each block.
     """
 
@@ -91,11 +103,13 @@ class Geometry:
     deviations: Tensor
     centres: list[Tensor]
     frames: list[Frames]
+    dependence: Dependence | None
     block_means: list[Tensor]
 
     @classmethod
-    def fit(cls, rows: Tensor, generator: torch.Generator) -> tuple["Geometry", Views]:
+    def fit(cls, rows: Tensor, layout: Layout, generator: torch.Generator) -> tuple["Geometry", Views]:
         """Also returns the views of `rows`."""
+        rows, conditions = rows.tensor_split([layout.sample_width], 1)
         scaling = Columns.fit(rows)
         columns = scaling(rows)
         mean = columns.mean(0)
@@ -113,18 +127,26 @@ class Geometry:
         frames = [Frames.fit(coordinates[:, :_NUM_LOCAL], i, len(c)) for i, c in zip(cells, centres, strict=True)]
 
         maps = principal, variances, within, to_leading, means @ rotation, deviations, centres, frames
-        geometry = cls(scaling, mean, Bends.fit(columns), *maps, block_means=[])
-        views = geometry._uncentred(columns, leading, coordinates, cells)
+        dependence = None
+        if layout.condition:
+            dependence = fit_dependence(layout.condition, columns, whitening_for(principal, variances), conditions)
+        geometry = cls(scaling, mean, Bends.fit(columns), *maps, dependence, block_means=[])
+        views = geometry._uncentred(columns, leading, coordinates, cells, conditions)
         geometry = replace(geometry, block_means=[block.means() for block in views.blocks])
         return geometry, geometry._centred(views)
 
     def __call__(self, rows: Tensor) -> Views:
+        rows, conditions = rows.tensor_split([len(self.mean)], 1)
         columns = self.columns(rows).sub_(self.mean)
         coordinates = linalg.product(columns, self.within)
         leading = linalg.product(coordinates, self.to_leading)
-        return self._centred(self._uncentred(columns, leading, coordinates, cells_of(leading, self.centres)))
+        return self._centred(
+            self._uncentred(columns, leading, coordinates, cells_of(leading, self.centres), conditions)
+        )
 
-    def _uncentred(self, columns: Tensor, leading: Tensor, coordinates: Tensor, cells: list[Tensor]) -> Views:
+    def _uncentred(
+        self, columns: Tensor, leading: Tensor, coordinates: Tensor, cells: list[Tensor], conditions: Tensor
+    ) -> Views:
         residuals = torch.index_select(-self.cell_means, 0, cells[-1], out=allocate_like(coordinates))
         residuals.add_(coordinates).div_(self.deviations).clamp_(-_CLIP, _CLIP)
         bands = _log_energies(residuals, also_cut_at=(8, 16, 32, 64))
@@ -136,7 +158,14 @@ class Geometry:
             moments, num_cells = _local_moments(frames(coordinates[:, :_NUM_LOCAL], index)), len(frames.means)
             blocks.append(Block(torch.cat(moments, 1), [part.shape[1] for part in moments], index, num_cells))
             blocks.append(Block(leading.new_ones(len(index), 1), [1], index, num_cells, counts_rows=True))
-        return Views(columns, leading, coordinates, residuals, bands, blocks)
+        if self.dependence is None:
+            return Views(columns, leading, coordinates, residuals, bands, blocks, conditions, conditions)
+        pairs, places = self.dependence(columns, conditions), one_hot(cells[-2], len(self.centres[-2])).float()
+        blocks += _blocks_of_pairs(pairs, whitened, places)
+        leading_pairs = [pairs.samples[:, :_NUM_LEADING_PAIRS], pairs.conditions[:, :_NUM_LEADING_PAIRS], pairs.fit]
+        return Views(
+            columns, leading, coordinates, residuals, bands, blocks, torch.cat(leading_pairs, 1), pairs.components
+        )
 
     def _centred(self, views: Views) -> Views:
         for block, means in zip(views.blocks, self.block_means, strict=True):
@@ -173,6 +202,20 @@ def _axes_within_cells(variances: Tensor, means: Tensor, shares: Tensor) -> tupl
     floors = 1e-4 * variances.double()
     within, axes = torch.linalg.eigh((variances + floors).diag() - between.T @ between)
     return within.maximum(floors @ axes.square()).sqrt().flip(0).float(), axes.flip(1).float()
+
+
+def _blocks_of_pairs(pairs: Pairs, whitened: Tensor, places: Tensor) -> list[Block]:
+    """Moments of samples and conditions together, and those of the samples within each group of conditions."""
+    samples, conditions, fit, groups, num_groups, _ = pairs
+    outer = samples[:, :_NUM_LEADING_PAIRS, None] * conditions[:, None, :_NUM_LEADING_PAIRS]
+    together = [*fit.split(1, 1), (samples - conditions).square(), (samples + conditions).square(), outer.flatten(1)]
+    together += [conditions, conditions.square()]
+    within = [fit, samples, samples.square(), whitened[:, :_NUM_LOCAL], whitened[:, :_NUM_LOCAL].square(), places]
+    return [
+        Block(torch.cat(together, 1), [part.shape[1] for part in together], torch.zeros_like(groups)),
+        Block(torch.cat(within, 1), [part.shape[1] for part in within], groups, num_groups, are_strata=True),
+        Block(samples.new_ones(len(groups), 1), [1], groups, num_groups, counts_rows=True),
+    ]
 
 
 def _local_moments(white: Tensor) -> list[Tensor]:

@@ -43,12 +43,22 @@ def _weighted(block: Block, weights: Tensor, folds: Tensor) -> Tensor:
 
 def _weights(block: Block, task: Task) -> Tensor:
     index, shape = task.folds * block.num_cells + block.cells, (NUM_FOLDS, block.num_cells, -1)
-    by_fold = linalg.group_sums(block.features, index, NUM_FOLDS * block.num_cells, task.signs).view(shape)
+
+    def sums(rows: Tensor, weights: Tensor) -> Tensor:
+        return without_each_fold(linalg.group_sums(rows, index, NUM_FOLDS * block.num_cells, weights).view(shape))
+
+    differences = sums(block.features, task.signs)
+    if block.are_strata:
+        # With equal numbers on both sides, the other folds' surplus gives a row's side away. This takes it out.
+        ones = task.signs.new_ones(len(index), 1)
+        differences -= (
+            sums(ones, task.signs) * sums(block.features, task.weights) / sums(ones, task.weights).clamp(min=1e-6)
+        )
     parts = zip(*(whole.split(2048) for whole in (block.features, block.cells, task.noise)), strict=True)
     squares = [linalg.group_sums(rows.square(), cells, block.num_cells, noise) for rows, cells, noise in parts]
     # One more row's worth keeps a feature that hardly varies in a cell from getting a large weight.
     deviations = (1 + torch.stack(squares).sum(0) * (1 - 1 / NUM_FOLDS)).sqrt()
-    groups = (without_each_fold(by_fold) / deviations).split(block.group_widths, 2)
+    groups = (differences / deviations).split(block.group_widths, 2)
     return torch.cat([_shrunk(group) for group in groups], 2) / deviations
 
 

@@ -35,7 +35,9 @@ class Network:
 
     def inputs(self, views: Views) -> Tensor:
         components = (views.leading[:, :_NUM_COMPONENTS] * self.component_scales).clamp(-10, 10)
-        return torch.cat([components, views.columns[:, : len(self.column_scales)] * self.column_scales], 1)
+        return torch.cat(
+            [components, views.columns[:, : len(self.column_scales)] * self.column_scales, views.with_conditions], 1
+        )
 
     def logits(self, values: Tensor, networks: slice = slice(None)) -> Tensor:
         # Unlike smooth activations, a ReLU rounds alike for any number of threads.

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmetrics_frontier.data.rows import Integers
@@ -16,7 +17,13 @@ _CHUNK = 100
 def p_value(views: Views, counts: Integers, seed: int) -> float:
     """From each row's count on both sides. Every group of features gives a statistic, and a soft maximum joins them."""
     real, pooled = counts[0], counts.sum(0)
-    signs = _signs(real, pooled, seed).to(views.columns.device)
+    rng, dealt = np.random.default_rng(seed), np.empty((len(real), 1 + NUM_PERMUTATIONS), np.float32)
+    # Rows are dealt within their strata, so that the test also holds where both sides got the same conditions.
+    strata = next((block.cells.cpu().numpy() for block in views.blocks if block.are_strata), np.zeros_like(real))
+    for stratum in np.unique(strata):
+        inside = np.flatnonzero(strata == stratum)
+        _deal(real[inside], pooled[inside], rng, dealt, inside)
+    signs = torch.from_numpy(dealt).to(views.columns.device)
     pairs = products(views.residuals[:, :_NUM_PAIRED])
     pairs -= pairs.mean(0)
     blocks = [*views.blocks, Block(pairs, [pairs.shape[1]], views.blocks[0].cells)]
@@ -27,19 +34,19 @@ def p_value(views: Views, counts: Integers, seed: int) -> float:
     return float((joined >= joined[0] - 1e-6).double().mean())
 
 
-def _signs(real: Integers, pooled: Integers, seed: int) -> Tensor:
-    """Each row's surplus on the real side: as observed in the first column, and dealt at random in the others."""
-    rng, expected = np.random.default_rng(seed), pooled * real.sum() / max(1, pooled.sum())
-    signs = np.empty((len(real), 1 + NUM_PERMUTATIONS), np.float32)
-    signs[:, 0] = real - expected
+def _deal(
+    real: Integers, pooled: Integers, rng: np.random.Generator, signs: NDArray[np.float32], rows: Integers
+) -> None:
+    """Fill in these `rows`' surplus on the real side: as observed in the first column, and at random in the others."""
+    expected = pooled * real.sum() / max(1, pooled.sum())
+    signs[rows, 0] = real - expected
     for start in range(1, 1 + NUM_PERMUTATIONS, _CHUNK):
         # One method takes time for each occurrence, and the other ten times as much for each distinct row.
         if pooled.sum() < 10 * len(pooled):
             dealt = rng.multivariate_hypergeometric(pooled, real.sum(), _CHUNK, "count")
         else:
             dealt = rng.multivariate_hypergeometric(pooled, real.sum(), _CHUNK, "marginals")
-        signs[:, start : start + _CHUNK] = (dealt - expected).T
-    return torch.from_numpy(signs)
+        signs[rows, start : start + _CHUNK] = (dealt - expected).T
 
 
 def _squared_differences(block: Block, signs: Tensor, weights: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torchmetrics_frontier.quantization.counting import UNCOUNTED, Tally, count
 from torchmetrics_frontier.quantization.kmeans import KMeans
 from torchmetrics_frontier.quantization.learned import permutation
 from torchmetrics_frontier.quantization.learned.ceiling import Ceiling
+from torchmetrics_frontier.quantization.learned.correlations import Correlations
 from torchmetrics_frontier.quantization.learned.frequent import FrequentRows
 from torchmetrics_frontier.quantization.learned.moments import CovarianceDifference, Discriminants, MeanDifferences
 from torchmetrics_frontier.quantization.learned.neighbours import NeighbourVote
@@ -66,7 +67,8 @@ class LearnedRefinement(Refinement):
         of_views = replace(self.tested, world=world).on_one_rank(
             lambda rows: permutation.p_value(self.scorer.geometry(rows), counts, self.seed)
         )
-        covers_all = self.tested.is_complete and not self.is_left_out.any()
+        # With conditions, only the cells show how often each occurs.
+        covers_all = self.tested.is_complete and not (self.is_left_out.any() or self.scorer.geometry.dependence)
         return of_views if covers_all else min(1.0, 2 * of_views, 2 * of_cells)  # Bonferroni's rule
 
 
@@ -109,18 +111,19 @@ class Learned(KMeans):
 
     def _fit(self, rows: Tensor, seen: Sample, is_frequent: Mask, plan: Plan) -> tuple[Scorer, Ceiling, Mask]:
         rows, unseen = rows.tensor_split([len(seen.keys)])
+        layout = seen.sets["real"].layout
         weights = seen.set_weights * np.where(is_frequent, _MIN_REPEATS / seen.set_weights.sum(0), 1)
-        task = Task.of(rows, weights, plan.generator(2))
+        task = Task.of(rows, layout, weights, plan.generator(2))
         is_twin = later_twins(task.views.leading, task.signs > 0) & ~is_frequent
         if not weights[:, ~is_twin].any(1).all():  # a handful of rows on one side may all be the later twins
             is_twin[:] = False
         if is_twin.any():
-            task = Task.of(rows[torch.from_numpy(~is_twin)], weights[:, ~is_twin], plan.generator(2))
+            task = Task.of(rows[torch.from_numpy(~is_twin)], layout, weights[:, ~is_twin], plan.generator(2))
         return Scorer.fit(task, seen.keys[~is_twin], self.learners, unseen), Ceiling.fit(task), is_twin
 
 
 #: Its steps take a fifth of the time of the whole fit. Five times as many found under 5% more on real data.
 _SMALL_NETWORK = NetworkLearner(hidden=64, max_steps=150, sees_columns=False)
-DEFAULT = Learned((MeanDifferences.fit, Discriminants.fit, CovarianceDifference.fit, _SMALL_NETWORK))
+DEFAULT = Learned((MeanDifferences.fit, Discriminants.fit, CovarianceDifference.fit, Correlations.fit, _SMALL_NETWORK))
 CLASSIFIER = Learned((NetworkLearner(hidden=128, max_steps=600, sees_columns=True),))
 KNN = Learned((NeighbourVote.fit,))

@@ -1,0 +1,46 @@
+"""The copy rate, as a function."""
+
+from typing import Any
+
+from torch import Tensor
+
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier._runtime.devices import CPU, working_device
+from torchmetrics_frontier._runtime.exceptions import warn
+from torchmetrics_frontier._runtime.isolation import plain_float32
+from torchmetrics_frontier.comparison.copies.path import find_copies
+from torchmetrics_frontier.data.inputs import Feature
+from torchmetrics_frontier.data.sources import as_rows
+from torchmetrics_frontier.functional.outputs import as_output
+
+
+def copy_rate(
+    real: Any, fake: Any, *, train: Any, feature: Feature | None = None, seed: int = 0, batch_size: int = 256
+) -> Tensor:
+    """The share of the `fake` samples that copy one of `train`, beyond what the held-out `real` ones explain.
+
+    All three have shape (n, ...), or are any source that `Features.extract` takes. `feature` is applied in batches of
+    `batch_size`. The other options are those of `CopyRate`.
+
+    The result is a scalar in [0, 1]. Lower is better.
+
+    Raises:
+        ValueError: If an option is out of range, or the sets differ in width.
+        TypeError: If an option or the samples have the wrong type.
+
+    Example:
+        >>> import torch
+        >>> train, held_out, new = torch.randn(3, 1000, 32, generator=torch.Generator().manual_seed(0))
+        >>> copy_rate(held_out, torch.cat([train[:250], new[250:]]), train=train)
+        tensor(0.2500, dtype=torch.float64)
+    """
+    arguments.seed(seed)
+    sources = {"train": train, "real": real, "fake": fake}
+    rows = {name: as_rows(source, name, feature, batch_size) for name, source in sources.items()}
+    device = rows["real"].first.device if rows["real"] else CPU
+    world = World(working_device(device))
+    with plain_float32():
+        copies = find_copies({name: part.to(world.device) for name, part in rows.items()}, seed, world)
+    warn(copies.notes)
+    return as_output(copies.report.value, device)
