@@ -184,6 +184,13 @@ def test_fields_of_grey_images_are_not_taken_for_colour_images(collate):
     assert num_real_in(DataLoader(pairs, 8, collate_fn=collate)) == (27, 27)
 
 
+def test_the_first_of_two_dicts_holds_the_samples():
+    callback = FrontierCallback(lambda _, n: {"x": torch.randn(n, 6)}, feature=lambda batch: batch["x"])
+    batches = DataLoader(REAL, 64, collate_fn=lambda rows: ({"x": torch.stack(rows), "mask": None}, {"y": 0}))
+    trainer_with(pytorch_lightning, callback).validate(plain_model(pytorch_lightning), batches, verbose=False)
+    assert callback.reports["val/fi"].num_real == 300
+
+
 def test_an_ambiguous_batch_points_to_the_option():
     batches = DataLoader(normal(24, 3, 5, 5), 3, collate_fn=list)
     with pytest.raises(ValueError, match="real=lambda batch: batch"):

@@ -93,6 +93,30 @@ def test_skipped_epochs_sample_nothing_and_never_get_an_older_score(pl, tmp_path
     )
 
 
+def test_checkpoints_by_steps_and_the_last_one_during_skipped_epochs(tmp_path):
+    by_steps = pl.callbacks.ModelCheckpoint(
+        tmp_path / "steps", "{epoch}", "val/fi", every_n_train_steps=4, save_top_k=9
+    )
+    last = pl.callbacks.ModelCheckpoint(tmp_path / "last", monitor="val/fi", save_last=True, save_top_k=-1)
+    callbacks = FrontierCallback(Sampler(), k_means(), every_n_epochs=2), by_steps, last
+    trainer_with(pl, *callbacks, max_epochs=3, enable_checkpointing=True).fit(
+        plain_model(pl), loader(REAL), loader(REAL)
+    )
+    assert not list(tmp_path.glob("steps/epoch=[02]*"))
+    assert torch.load(tmp_path / "last/last.ckpt", weights_only=True)["epoch"] == 2
+
+
+def test_a_later_trainer_on_one_rank_gets_the_whole_reference(groups):
+    def task(rank):
+        callback = FrontierCallback(Sampler(), k_means(), reference=REFERENCE)
+        in_group("pytorch_lightning", rank, 2, callbacks=[callback])[1].validate(plain_model(pl), loader(REAL))
+        with mock.patch("torch.distributed.is_initialized", return_value=False):
+            trainer_with(pl, callback, devices=1).test(plain_model(pl), loader(REAL))
+        return callback.reports["test/fi"].num_real
+
+    assert groups[2].run(task) == [201, 201]
+
+
 @pytest.mark.parametrize("kind", ["tensor", "features", "file", "shuffled loader", "distributed loader"])
 def test_all_four_options_hold_on_two_ranks(groups, tmp_path, kind):
     np.save(tmp_path / "reference.npy", REFERENCE[:200] if kind.startswith("distributed") else REFERENCE)
@@ -171,5 +195,5 @@ def test_thumbnails_shrink_to_stay_within_their_memory(monkeypatch):
         kept.add(torch.linspace(0, 1, 400).expand(10, 3, 200, 400))
     assert sum(kept.at(position).nbytes for position in range(100)) <= 100_000
     assert kept.at(0).shape == kept.at(99).shape == (3, 8, 16)
-    kept.add(normal(5, 20, 20))
+    kept.add(normal(5, 1, 20, 20).cfloat())
     assert kept.at(0) is None

@@ -177,6 +177,12 @@ def test_without_a_model_pixels_and_arrays_are_the_rows(shell):
         assert value_in(shell(f"compare {line} --json -")[1], model) == FI.expected(real, fake)
 
 
+def test_arrays_of_images_are_put_on_the_scale_of_the_pictures_beside_them(shell):
+    np.save("first.npy", random_pixels(60, 1).transpose(0, 3, 1, 2))
+    output = shell("compare real out/a first.npy --model none --json -")[1]
+    assert value_in(output, "first.npy") == value_in(output, "out/a")
+
+
 def test_texts_take_the_model_and_length_of_the_saved_features(shell, tmp_path):
     extractor = TextFeatures(text_model("gpt2", tmp_path / "gpt2"), max_length=3, batch_size=32)
     real, fake = (

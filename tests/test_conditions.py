@@ -96,6 +96,37 @@ def test_a_lacking_class_counts_in_full_and_a_small_one_spoils_nothing(quantizer
     assert [label.get_text() for label in ax.get_xticklabels()] == [str(label) for label in list(report.classes)[:4]]
 
 
+@pytest.mark.parametrize(
+    ("real_sizes", "fake_sizes"), [([10] * 200, [10] * 100), ([50] * 40, [50] * 20), ([10] * 400, [5] * 360)]
+)
+def test_classes_of_fixed_sizes_read_neither_high_nor_low(real_sizes, fake_sizes):
+    labels = [torch.arange(len(sizes)).repeat_interleave(sizes[0]) for sizes in (real_sizes, fake_sizes)]
+    case = Case(*((normal(len(side), 2, seed=seed), side) for seed, side in enumerate(labels)), None)
+    truth = F.frontier_integral_from_counts(
+        [len(fake_sizes), len(real_sizes) - len(fake_sizes)], [1, 0], estimator="plug-in"
+    )
+    assert value_of(case) == pytest.approx(float(truth), abs=0.01)
+
+
+def test_tiny_balanced_classes_do_not_inflate_a_difference():
+    (real, fake), labels = normal(2, 6000, 2), torch.arange(6000) // 3
+    assert value_of(Case((real, labels), (fake + 1, labels), None)) == pytest.approx(0.2766, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("condition", "sample"),
+    [
+        (lambda batch: batch[0].shape, torch.randn),
+        (lambda batch: batch[1], lambda labels: torch.randn(2 * len(labels), 6)),
+    ],
+)
+def test_the_callback_keeps_integers_that_are_not_labels_to_itself(condition, sample):
+    callback = FrontierCallback(
+        lambda _, given: sample(given), FrontierIntegral(quantizer="kmeans"), condition=condition
+    )
+    assert validated(callback, TRAIN, torch.arange(500) % 2)["val/fi"] < 0.03
+
+
 def test_equal_samples_differ_by_their_conditions_alone():
     same, labels = torch.ones(1000, 3), torch.arange(1000)
     assert value_of(Case((same, labels % 200), (same, labels % 200 + 200), None)) > 0.9
@@ -105,7 +136,7 @@ def test_equal_samples_differ_by_their_conditions_alone():
 def test_a_far_model_is_still_worse_with_wrong_labels():
     cases = [drawn(lambda wrong=wrong: conditions.modes(10, wrong, 2000)) for wrong in (0.0, 0.9)]
     for case in cases:
-        case.fake[0][:, :8] = 0
+        case.real[0][:, 0], case.fake[0][:, 0] = 0, 0.01
     right, wrong = map(value_of, cases)
     assert 0.9 <= right < wrong - 0.005
 
@@ -249,4 +280,6 @@ def test_a_reference_is_compared_with_conditions_if_it_has_them():
         )
         return validated(callback, real, labels)["val/fi"]
 
-    assert value(reference=DataLoader(real, 64)) < 0.2 < 0.4 < value(holding)
+    assert (
+        value(reference=DataLoader(real, 64)) < 0.2 < 0.4 < min(value(holding), value(reference=loader(real, labels)))
+    )

@@ -118,12 +118,20 @@ def test_the_training_set_is_extracted_once():
     assert len(calls) == 5 + 2 * 2
 
 
-@pytest.mark.parametrize("kind", ["whole", "loader", "own shards"])
+@pytest.mark.parametrize("kind", ["whole", "loader", "iterator", "own shards", "own datasets", "own loaders"])
 def test_ranks_split_the_training_set_and_agree_on_the_pairs(groups, kind):
     held_out, fake = COPIES.data()
 
     def task(rank):
-        train = {"whole": TRAIN, "loader": DataLoader(TRAIN, 64), "own shards": TRAIN.chunk(2)[rank]}[kind]
+        own = TRAIN.chunk(2)[rank]
+        train = {
+            "whole": TRAIN,
+            "loader": DataLoader(TRAIN, 64),
+            "iterator": iter(TRAIN.split(64)),
+            "own shards": own,
+            "own datasets": TensorDataset(own),
+            "own loaders": DataLoader(own, 64),
+        }[kind]
         metric = COPIES.fed(held_out[rank::2], fake[rank::2], train=train)
         return metric.report(), len(metric.training_set._rows)
 

@@ -207,3 +207,9 @@ def test_degenerate_rows_give_finite_scores_and_no_difference(name, n):
     assert report.value < report.coarse + 0.005
     assert report.p_value > 0.01
     assert all(scores.isfinite().all() for scores in metric.scores())
+
+
+def test_modes_of_exactly_equal_sizes_do_not_give_the_sides_away():
+    centres = 9 * normal(100, 8)
+    real, fake = (centres[:k].repeat(20, 1) + normal(20 * k, 8, seed=k) for k in (100, 50))
+    assert FI.expected(real, fake) == pytest.approx(0.307, abs=0.025)

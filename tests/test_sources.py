@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 from tests.kinds import COPIES, FI, PAIRED, TRAIN, normal
 from tests.test_checkpoints import loaded, saved
@@ -52,6 +52,8 @@ class Stream(IterableDataset):
         lambda: list(ROWS),
         lambda: TensorDataset(ROWS, torch.arange(50)),
         Stream,
+        lambda: [{"x": row} for row in ROWS],
+        lambda: Subset([[row, 0] for row in ROWS], range(50)),
         lambda: DataLoader(TensorDataset(ROWS, torch.arange(50)), 7),
         lambda: DataLoader([{"x": row, "label": 0} for row in ROWS], 7),
         lambda: (batch for batch in ROWS.split(9)),

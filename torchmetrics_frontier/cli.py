@@ -17,6 +17,7 @@ from torchmetrics_frontier.data.features import holds_features
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.sources import Source, open_source
 from torchmetrics_frontier.extractors.images import DEFAULT_IMAGE_MODEL, ImageFeatures
+from torchmetrics_frontier.extractors.pixels import PixelReader
 from torchmetrics_frontier.extractors.text import DEFAULT_TEXT_MODEL, TextFeatures
 
 _PROGRAM = "torchmetrics-frontier"
@@ -93,7 +94,8 @@ def _compare(options: argparse.Namespace) -> None:
     features = dict(zip(paths, _features_of(paths, options), strict=True))
     models = {model: features[model] for model in options.models}
     table = compare(features[options.reference], models, metrics=metrics, train=features.get(options.train))
-    print(json.dumps(table.to_dict()) if options.json == "-" else table)
+    origin = f"Rows from {features[options.reference].extractor}."
+    print(json.dumps(table.to_dict()) if options.json == "-" else f"{table}\n{origin}")
     if options.json not in (None, "-"):
         Path(options.json).write_text(json.dumps(table.to_dict(), indent=2) + "\n", encoding="utf-8")
     if options.figures:
@@ -114,11 +116,16 @@ def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features
         raise ValueError("--model is for images and texts, but these arrays are rows already. Leave it out.")
     for name, description in saved.items():
         description.require_like(Description.of(feature), name, "--model")
-    return [_read(source, feature, options.batch_size) for source in sources]
+    # Arrays are taken as they are, unless that would put them on another scale than the pictures beside them.
+    as_pixels = feature is None and (options.value_range or any(source.holds_pictures for source in sources))
 
+    def extractor_of(source: Source) -> Feature | None:
+        if source.kind == "images" and as_pixels and not source.holds_pictures:
+            reader = PixelReader(options.value_range and tuple(options.value_range))
+            return lambda images: reader.batch(images, images.device).expand(-1, 3, -1, -1)
+        return None if source.kind == "rows" else feature
 
-def _read(source: Source, feature: Feature | None, batch_size: int) -> Features:
-    return Features.extract(source, None if source.kind == "rows" else feature, batch_size=batch_size)
+    return [Features.extract(source, extractor_of(source), batch_size=options.batch_size) for source in sources]
 
 
 def _extractor(kind: str, saved: Description | None, options: argparse.Namespace) -> Feature | None:

@@ -1,6 +1,5 @@
 """Sums by group, principal axes and nearest neighbours, shared by the quantizers and GILBO's encoder."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
@@ -20,15 +19,6 @@ def product(rows: Tensor, matrix: Tensor) -> Tensor:
     """`rows @ matrix`, rounded alike wherever a row stands. For some odd widths MKL rounds by the output's address."""
     width = matrix.shape[-1]
     return (rows @ pad(matrix, (0, -width % 16)))[..., :width]
-
-
-def fast_product(rows: Tensor, matrix: Tensor, out: Tensor) -> Tensor:
-    """`rows @ matrix` in float32. On many processors NumPy's library is up to twice as fast as torch's."""
-    if rows.device.type != "cpu":
-        return torch.matmul(rows, matrix, out=out)
-    with np.errstate(invalid="ignore"):  # an infinite entry may meet the zeros that the library pads with
-        np.matmul(rows.numpy(), matrix.numpy(), out=out.numpy())
-    return out
 
 
 def group_sums(rows: Tensor, groups: Tensor, num_groups: int, weights: Tensor) -> Tensor:

@@ -33,10 +33,11 @@ class Start:
     def new_thumbnails(self) -> Thumbnails:
         return Thumbnails(any(isinstance(metric.feature, ImageFeatures) for metric in self.metrics.values()))
 
-    def add_reference(self, batches: Iterable[Any]) -> None:
+    def add_reference(self, batches: Iterable[tuple[Any, Any]]) -> None:
+        """From pairs of samples and their condition, if they have one."""
         members = Feeder(self.sided.values())
-        for batch in batches:
-            members.update(batch, real=True)
+        for batch, condition in batches:
+            members.update(batch, True, condition)
             if self.keeps_images:
                 self.reference_images.add(batch)
         self.have_reference = set(self.sided)

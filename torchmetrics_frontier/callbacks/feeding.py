@@ -6,6 +6,7 @@ from typing import Any
 from torchmetrics_frontier.data.conditions import are_labels
 from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.data.inputs import extract
+from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.metrics.sided import SidedMetric
 
 
@@ -17,6 +18,7 @@ class Feeder:
 
     def __init__(self, metrics: Iterable[SidedMetric[Any]], with_reference: Iterable[SidedMetric[Any]] = ()) -> None:
         self._metrics, self._with_reference = list(metrics), set(with_reference)
+        self._has_labels = True
         self._first_versions = {metric: metric.store.version for metric in self._metrics}
 
     def update(self, samples: Any, real: bool, condition: Any = None) -> None:
@@ -26,7 +28,7 @@ class Feeder:
         leaders: dict[Hashable, SidedMetric[Any]] = {}
         for metric in metrics:
             own = rows[id(metric.feature)]
-            given = None if own.layout.is_labels or not self._can_use(metric, condition) else condition
+            given = condition if self._can_use(metric, own, condition) else None
             kind = (
                 metric.storage_settings(),
                 metric in self._with_reference,
@@ -38,11 +40,15 @@ class Feeder:
             else:
                 metric.store = leader.store
 
-    def _can_use(self, metric: SidedMetric[Any], condition: Any) -> bool:
-        if condition is None or not metric.takes_conditions:
+    def _can_use(self, metric: SidedMetric[Any], rows: Rows, condition: Any) -> bool:
+        if condition is None or not metric.takes_conditions or rows.layout.is_labels:
             return False
         # A reference that came without conditions can only be compared without them.
         reference = metric.store.streams["real"].rows
         if metric in self._with_reference and not reference.layout.condition:
             return False
-        return metric.condition_feature is not None or are_labels(condition)
+        if metric.condition_feature is not None:
+            return True
+        # Integers that are not one for each sample, on either side, are something else than labels.
+        self._has_labels &= are_labels(condition) and len(condition) == len(rows)
+        return self._has_labels

@@ -102,13 +102,16 @@ class FrontierCallback(_Callback):
         )
         self.every_n_epochs = arguments.integer("every_n_epochs", every_n_epochs, 1, 2**31)
         self.figures = find_spec("matplotlib") is not None if figures is None else arguments.flag("figures", figures)
-        self._reference = None if reference is None else open_source(reference, "reference")
+        self._reference = (
+            None if reference is None else open_source(reference, "reference", real if isinstance(real, str) else None)
+        )
         if self._reference is not None:
             self._reference.require_extractors(
                 metric.feature for metric in self.metrics.values() if not isinstance(metric, GILBO)
             )
         self._publisher, self._pause = Publisher(self.figures), Pause()
         self._start: Start | None = None
+        self._position = 0, 1
         self._forget_loaders()
 
     @property
@@ -129,8 +132,9 @@ class FrontierCallback(_Callback):
         self._publisher.start_run()
         self._require_own_names(trainer)
         self._have_reference = self._find_references(trainer)
-        if self._reference is None:
-            self._start = None
+        position = trainer.global_rank, trainer.world_size
+        if self._reference is None or position != self._position:  # the rows are one rank's share
+            self._start, self._position = None, position
         has_generator = any(getattr(metric, "generator", None) is not None for metric in self.metrics.values())
         if has_generator and strategies.shards_the_model(trainer):
             raise ValueError(SHARDED_GENERATOR)
@@ -181,9 +185,16 @@ class FrontierCallback(_Callback):
 
     # One epoch
 
-    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         if self._skips(trainer):
             self._pause.begin(trainer, self._is_logged)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._pause.save_last(trainer)
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._skips(trainer):
+            self._pause.begin(trainer, self._is_logged)  # also after resuming within an epoch
             return
         self._pause.end(trainer)
         if strategies.shards_the_model(trainer) and self.num_samples is None:
@@ -234,7 +245,9 @@ class FrontierCallback(_Callback):
         start = Start(on_device, self._have_reference, self._publisher.has_figures(trainer))
         if self._reference is not None:
             world = next(iter(start.metrics.values())).connect(CPU)
-            batches = self._reference.batches(_REFERENCE_BATCH_SIZE, self._reference.share_in(world))
+            originals = self._reference.with_originals(_REFERENCE_BATCH_SIZE, self._reference.share_in(world))
+            find = self.condition or (lambda _: None)
+            batches = ((samples, None if batch is None else find(batch)) for samples, batch in originals)
             world.run(lambda: start.add_reference(batches))  # in step, so that a broken file stops all ranks
         return start
 

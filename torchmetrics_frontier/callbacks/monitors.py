@@ -32,6 +32,16 @@ class Pause:
         trainer.callback_metrics.update(self._values)
         self._settings, self._values = [], {}
 
+    def save_last(self, trainer: Any) -> None:
+        """Lightning writes `last.ckpt` only beside a ranked checkpoint, so it would fall behind during a pause."""
+        for callback, name, _ in self._settings:
+            if (
+                name == "save_top_k"
+                and callback.save_last is True
+                and not callback._should_skip_saving_checkpoint(trainer)
+            ):
+                callback._save_last_checkpoint(trainer, callback._monitor_candidates(trainer))
+
     def _set(self, callback: Any, name: str, value: Any) -> None:
         self._settings.append((callback, name, getattr(callback, name)))
         setattr(callback, name, value)

@@ -53,6 +53,8 @@ class Thumbnails:
             return pil_pixels(samples)[0][None]
         if not (isinstance(samples, Tensor) or is_numeric_array(samples)) or samples.ndim + missing_axes < 3:
             return None
+        if isinstance(samples, Tensor) and samples.is_complex():
+            return None
         batch = as_batch(samples[(None,) * missing_axes], "`samples`")
         batch = batch[:, None] if batch.ndim == 3 and self._are_images else batch
         return batch if batch.ndim == 4 and batch.shape[1] in (1, 3) and min(batch.shape[2:]) > 1 else None

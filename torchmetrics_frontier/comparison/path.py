@@ -103,7 +103,8 @@ def _quantize(sets: SampleSets, preset: Preset, world: World) -> Evaluation:
     coarse = shown if impartial is quantizer else _fit_and_count(impartial, sample, plan)[1]
     coarse = coarse.with_single_rows_joined() if plan.corrects_bias else coarse
     notes, are_equal = notes_on_repeats(sets), sets["real"].checksum == sets["fake"].checksum
-    if not (are_equal or impartial.takes_paired_sides) and too_alike(as_runs(coarse)[0], plan.seed):
+    may_be_alike = are_equal or impartial.takes_paired_sides or (layout.condition and layout.condition.is_labels)
+    if not may_be_alike and too_alike(as_runs(coarse)[0], plan.seed):
         notes.append(_PAIRED)
 
     evaluation = Evaluation(notes, sets, fitted, preset.method.is_blind, shown, coarse)

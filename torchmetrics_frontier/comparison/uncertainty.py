@@ -13,10 +13,6 @@ from torchmetrics_frontier.data.sample_sets import SampleSets
 from torchmetrics_frontier.estimation.integral import IntegralScore, jackknife
 from torchmetrics_frontier.quantization.counting import Tally
 
-#: The limit for far models also moves with the principal axes, which all runs and folds share. On four kinds of
-#: far model, that made its spread up to about so many times what the jackknife finds.
-_UNDERSTATED_IF_FAR = 1.5
-
 
 @dataclass(frozen=True)
 class Influences:
@@ -38,7 +34,7 @@ class Influences:
         coarse = cls._of_cells(evaluation.coarse, evaluation.sets, score, world)
         if value == score(as_runs(evaluation.coarse)):
             return coarse
-        slope, stderr = (_UNDERSTATED_IF_FAR * part for part in evaluation.refinement.noise_of_limit())
+        slope, stderr = evaluation.refinement.noise_of_limit()
         by_side = {side: slope * rows for side, rows in coarse.by_side.items()}
         return cls(by_side, slope**2 * coarse.other_variance + stderr**2)
 

@@ -1,5 +1,6 @@
 """Batches as users have them, before any extractor: counts and cuts them, and finds their samples."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sized
 from operator import itemgetter
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from torch.utils.data import default_collate
 
 Finder = Callable[[Any], Any]
+_DIGESTED_VALUES = 4093
 
 
 def count_samples(samples: Any) -> int:
@@ -39,6 +41,19 @@ def take(samples: Any, part: slice) -> Any:
     return cut(samples)
 
 
+def digest(batch: Any) -> str:
+    """Equal for batches of equal contents, as far as those are of a known kind."""
+    if isinstance(batch, Mapping | list | tuple):
+        parts = map(digest, batch.values() if isinstance(batch, Mapping) else batch)
+        return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+    if hasattr(batch, "getbands"):
+        return hashlib.sha256(batch.tobytes()).hexdigest()
+    if hasattr(batch, "flatten"):
+        values = batch.flatten()
+        return str(values[:: 1 + len(values) // _DIGESTED_VALUES].tolist())
+    return ascii(batch) if isinstance(batch, str | int | float) else ""
+
+
 def finder_for(batch: Any, loader: Any) -> Finder:
     """Judged by a loader's first batch, since its last may be too short to tell."""
     is_fields = isinstance(batch, tuple | list) and not _holds_samples(batch, loader)
@@ -54,7 +69,8 @@ def _holds_samples(batch: list[Any] | tuple[Any, ...], loader: Any) -> bool:
     if all(isinstance(item, str) or not isinstance(item, Sized) for item in batch):
         return True
     kinds = {(type(item), getattr(item, "ndim", None), getattr(item, "dtype", None)) for item in batch}
-    if len(kinds) > 1 or getattr(loader, "collate_fn", None) is default_collate:
+    keys = {tuple(item) for item in batch if isinstance(item, Mapping)}
+    if len(kinds) > 1 or len(keys) > 1 or getattr(loader, "collate_fn", None) is default_collate:
         return False
     size = getattr(loader, "batch_size", None)
     if (size == len(batch)) != (size == len(batch[0])):

@@ -87,7 +87,7 @@ class Features:
         return len(self._rows)
 
     def __getitem__(self, index: Any) -> "Features":
-        if isinstance(index, int | tuple):
+        if isinstance(index, int | tuple) or getattr(index, "ndim", 1) != 1:
             raise TypeError("`Features` take a slice, a mask or a list of positions. Index their `rows` for any other.")
         return self._of(self._rows[index], self._layout)
 

@@ -3,14 +3,15 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from contextlib import nullcontext
+from itertools import islice, tee
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, DistributedSampler, IterableDataset, default_collate
+from torch.utils.data import Dataset, IterableDataset, default_collate
 from tqdm.auto import tqdm
 
 from torchmetrics_frontier._runtime import arguments
@@ -18,7 +19,7 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.arrays import is_table
-from torchmetrics_frontier.data.batches import count_samples, finder_for, take
+from torchmetrics_frontier.data.batches import count_samples, digest, finder_for, take
 from torchmetrics_frontier.data.description import Description
 from torchmetrics_frontier.data.features import Features, holds_features
 from torchmetrics_frontier.data.files import texts
@@ -48,6 +49,8 @@ class Source(ABC):
 
     kind: Literal["images", "text", "rows"] = "rows"
     features: Features | None = None
+    #: Whether it gives Pillow images.
+    holds_pictures = False
 
     def __init__(self, name: str, total: int | None) -> None:
         self.name, self.total = name, total
@@ -67,19 +70,25 @@ class Source(ABC):
 
     def share_in(self, world: World) -> Share:
         """This rank's share, which is all of it if each rank has brought its own. Every rank must call it."""
-        is_the_same = len(set(world.gather(self._identity))) == 1
-        return Share(world.rank, world.size) if is_the_same else WHOLE
+        if world.size == 1:
+            return WHOLE
+        with seeded(CPU, _SHUFFLING_SEED):
+            identities = world.gather(lambda: (self.total, digest(self._first_batch())))
+        return Share(world.rank, world.size) if len(set(identities)) == 1 else WHOLE
 
-    def _identity(self) -> object:
-        """What differs between two ranks' sources if they plainly hold other samples."""
-        return self.total
+    def _first_batch(self) -> Any:
+        return next(self._batches(4, WHOLE), [])
+
+    def with_originals(self, size: int, share: Share) -> Iterator[tuple[Any, Any]]:
+        """Each batch of samples, and the loader's batch that it is a field of, if there is one."""
+        return ((batch, None) for batch in self.batches(size, share))
 
     def extract_share(self, feature: Feature | None, size: int, share: Share) -> Rows:
-        """The rows of a share, which follow those of the lower ranks."""
-        if self.total is not None or share == WHOLE:
-            return self.extract([feature], size, share=share)[0]
+        """The rows of a share, which follow those of the lower ranks. The global random state is left alone."""
         with seeded(CPU, _SHUFFLING_SEED):
-            (rows,) = self.extract([feature], size)
+            (rows,) = self.extract([feature], size, share=WHOLE if self.total is None else share)
+        if self.total is not None or share == WHOLE:
+            return rows
         part = share.of(len(rows))
         return Rows([rows.as_tensor()[part.start : part.stop].clone()], rows.layout)
 
@@ -109,7 +118,9 @@ def open_source(source: Any, name: str, field: str | None = None) -> Source:
         return source
     if isinstance(source, str | os.PathLike):
         return _open_path(Path(source).expanduser(), name, field)
-    if isinstance(source, Dataset):
+    if isinstance(source, Dataset) or (
+        field is not None and isinstance(source, list) and source and isinstance(source[0], Mapping)
+    ):
         return _Items(source, name, field)
     if field is not None and (isinstance(source, Mapping) or is_table(source)):
         source = source[field] if isinstance(source, Mapping) else list(source[field])
@@ -151,12 +162,8 @@ class _InMemory(Source):
         part = share.of(count_samples(self.samples))
         return (take(self.samples, slice(start, min(start + size, part.stop))) for start in part[::size])
 
-    def _identity(self) -> object:
-        first = take(self.samples if self.features is None else self.features.rows, slice(0, 4))
-        if isinstance(first, Tensor | np.ndarray):
-            return self.total, str(first.tolist())
-        is_text = isinstance(first, list) and all(isinstance(item, str) for item in first)
-        return self.total, str(first) if is_text else ""
+    def _first_batch(self) -> Any:
+        return super()._first_batch() if self.features is None else self.features.rows[:4]
 
     def extract(
         self, features: Sequence[Feature | None], size: int, device: torch.device | None = None, share: Share = WHOLE
@@ -174,12 +181,8 @@ class _InMemory(Source):
 class _Files(Source):
     def __init__(self, reader: ImageFolder | ArrayFile, name: str) -> None:
         super().__init__(name, len(reader))
-        self.reader = reader
-        if (
-            isinstance(reader, ImageFolder)
-            or reader.holds_pictures
-            or (len(reader.shape) == 4 and reader.shape[1] in (1, 3))
-        ):
+        self.reader, self.holds_pictures = reader, isinstance(reader, ImageFolder) or reader.holds_pictures
+        if isinstance(reader, ImageFolder) or reader.holds_images:
             self.kind = "images"
         elif reader.dtype.kind == "U":
             self.kind = "text"
@@ -207,32 +210,40 @@ class _Items(Source):
     def _sample(self, item: Any) -> Any:
         if isinstance(item, Mapping) and self.field is not None:
             return item[self.field]
-        return item[0] if isinstance(item, tuple) else item
+        has_fields = isinstance(item, tuple) or (
+            isinstance(item, list) and any(hasattr(part, "shape") for part in item[:1])
+        )
+        return item[0] if has_fields else item
 
 
 class _Batches(Source):
-    """A `DataLoader` or other iterable of batches. Ranks take them in turns, unless each has its own."""
+    """A `DataLoader` or other iterable of batches. Ranks take them in turns."""
 
     def __init__(self, loader: Iterable[Any], name: str, field: str | None) -> None:
         super().__init__(name, None)
         self.loader, self.field = loader, field
 
     def _batches(self, size: int, share: Share) -> Iterator[Any]:
-        if share.size == 1:
-            yield from self._samples()
-            return
-        with seeded(CPU, _SHUFFLING_SEED):
-            yield from islice(self._samples(), share.rank, None, share.size)
+        return (samples for samples, _ in self._in_turns(share))
 
-    def _identity(self) -> object:
-        sampler = getattr(self.loader, "sampler", None)
-        return sampler.rank if isinstance(sampler, DistributedSampler) else None
+    def with_originals(self, size: int, share: Share) -> Iterator[tuple[Any, Any]]:
+        for samples, batch in self._in_turns(share):
+            has_more = isinstance(batch, Mapping) or (samples is not batch and len(batch) > 1)
+            yield samples, batch if has_more else None
 
-    def _samples(self) -> Iterator[Any]:
-        finder = None
-        for batch in self.loader:
-            finder = finder or finder_for(batch, self.loader)
-            yield batch[self.field] if isinstance(batch, Mapping) and self.field is not None else finder(batch)
+    def _first_batch(self) -> Any:
+        if isinstance(self.loader, Iterator):  # it can be read only once
+            self.loader, ahead = tee(self.loader)
+            return list(islice(ahead, 1))
+        return list(islice(self.loader, 1))
+
+    def _in_turns(self, share: Share) -> Iterator[tuple[Any, Any]]:
+        with seeded(CPU, _SHUFFLING_SEED) if share.size > 1 else nullcontext():
+            finder = None
+            for batch in islice(self.loader, share.rank, None, share.size):
+                finder = finder or finder_for(batch, self.loader)
+                is_named = isinstance(batch, Mapping) and self.field is not None
+                yield batch[self.field] if is_named else finder(batch), batch
 
 
 def _stacked_if_samples(samples: Any) -> Any:

@@ -60,6 +60,9 @@ class Generator:
         rows = as_numbers(extract(samples.float() if is_half else samples, self.feature, "generator(latents)"))
         if len(rows) != len(latents):
             raise ValueError(f"`generator` must give one sample for each latent, got {len(rows)} for {len(latents)}.")
-        frame.layout.joined(rows.layout, "what was fed", "the output of `generator`")
+        try:
+            frame.layout.joined(rows.layout, "what was fed", "the output of `generator`")
+        except ValueError as error:
+            raise ValueError(f"`generator` must give samples like those that were fed. {error}") from None
         # Zeroing a rare overflow only changes what the encoder learns from, so the bound stays valid.
         return samples, frame(rows.to(latents.device)).first.reshape(len(rows), -1).nan_to_num(0.0, 0.0, 0.0)

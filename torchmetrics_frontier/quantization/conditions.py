@@ -1,10 +1,10 @@
 """Cells of samples and conditions together, from any quantizer's cells of the samples."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.special import gammainc
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import linalg
@@ -20,8 +20,8 @@ from torchmetrics_frontier.quantization.sampling import Sample
 _MAX_GROUPS = 2048
 #: Vectors are split at the median along so many principal axes, which are read from so many rows.
 _NUM_SPLITS, _PROBED_ROWS = 3, 1024
-#: A side lacks a class if chance would leave it without any of its rows less often than this.
-_BY_CHANCE = 1e-3
+#: A side lacks some classes if chance explains at most this share of them, and would give so many this rarely.
+_EXPLAINED_SHARE, _BY_CHANCE = 0.1, 1e-3
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,15 @@ class Classes:
         return cls(labels, counts, local)
 
     def is_lacking(self, name: str) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-        """Which classes this set plainly lacks."""
-        pooled = np.sum(list(self.counts.values()), 0)
-        elsewhere = math.log(1 - self.counts[name].sum() / pooled.sum())
-        return np.asarray((self.counts[name] == 0) & (pooled * elsewhere < math.log(_BY_CHANCE)))
+        """Which classes this set plainly lacks. Small ones show that only together."""
+        pooled, is_absent = np.sum(list(self.counts.values()), 0), self.counts[name] == 0
+        order = np.argsort(-pooled, kind="stable")
+        sizes = pooled[order]
+        # Among the classes down to each size, how many would be absent by chance, and how many are.
+        expected, found = ((1 - self.counts[name].sum() / pooled.sum()) ** sizes).cumsum(), is_absent[order].cumsum()
+        is_plain = (expected <= _EXPLAINED_SHARE * found) & (gammainc(found.clip(min=1), expected) < _BY_CHANCE)
+        is_plain &= np.append(sizes[1:] < sizes[:-1], True)
+        return np.asarray(is_absent & (pooled >= sizes[is_plain].min(initial=pooled.max() + 1)))
 
     def groups(self) -> dict[str, Integers]:
         index = shared_by_the_rare(np.sum(list(self.counts.values()), 0), _MAX_GROUPS)

@@ -18,6 +18,8 @@ ModelReport = TwoSampleReport | CopyReport
 _LEVEL = 0.05
 #: Stricter, since it is a graver thing to say of a model.
 _LEVEL_OF_COPYING = 0.01
+#: Copies of a handful of rows prove nothing by chance alone, however many they are.
+_MOSTLY_COPIES = 0.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -135,7 +137,9 @@ class Comparison:
         verdicts = {
             "best": model == self.best and len(self.reports) > 1,
             "cannot be told from the best": model in tied,
-            "copies its training data": any(rate.p_value <= _LEVEL_OF_COPYING for rate in rates),
+            "copies its training data": any(
+                rate.p_value <= _LEVEL_OF_COPYING or rate.value > _MOSTLY_COPIES for rate in rates
+            ),
         }
         return ", but ".join(verdict for verdict, holds in verdicts.items() if holds)
 

@@ -15,7 +15,7 @@ from torchmetrics_frontier.data.rows import Floats, Integers, Rows
 from torchmetrics_frontier.data.sample_sets import SampleSets
 
 #: Queries and real rows in one product: what a cache holds on the CPU, and enough to fill an accelerator.
-_CPU_BLOCK, _ACCELERATOR_BLOCK = (1024, 2048), (4096, 16384)
+_CPU_BLOCK, _ACCELERATOR_BLOCK = (1024, 4096), (4096, 16384)
 #: Distances are reduced to the least of each so many, and only the nearest such groups are looked into.
 _GROUP = 32
 #: The neighbours' rows are brought together for as many queries as have so many values.
@@ -69,6 +69,7 @@ class Search:
     def _nearest_here(self, queries: Tensor, count: int) -> tuple[Floats, Integers]:
         """The scores are squared distances, less a constant for each query."""
         num_queries, size = _CPU_BLOCK if queries.device.type == "cpu" else _ACCELERATOR_BLOCK
+        size = min(size, _GROUP * max(count, -(-len(self.rows) // _GROUP)))
         centre = linalg.quantile(queries[:63], 0.5)
         spread = linalg.quantile((queries[:63] / 2 - centre / 2).abs().amax(1), 0.5)
         scale = torch.where(spread > 0, 1 / spread, 1.0).clamp(2.0**-125, 2.0**125)
@@ -88,7 +89,7 @@ class Search:
             for part, own_best, own_positions in zip(
                 *(t.split(num_queries) for t in (lifted, best, positions)), strict=True
             ):
-                scores = linalg.fast_product(part, targets.T, products[: len(part)])
+                scores = torch.matmul(part, targets.T, out=products[: len(part)])
                 _keep_least(own_best, own_positions, scores, start)
         places = np.append(self.places, -1)[positions.clamp(max=len(self.places)).cpu().numpy()]
         return best.cpu().double().numpy(), places

@@ -35,10 +35,13 @@ class ArrayFile:
         return self.shape[0]
 
     @property
+    def holds_images(self) -> bool:
+        return len(self.shape) == 4 and (self.shape[1] in (1, 3) or self.shape[3] in (1, 3, 4))
+
+    @property
     def holds_pictures(self) -> bool:
         """8-bit images with their channels last."""
-        is_image = len(self.shape) == 4 and self.shape[3] in (1, 3, 4) and self.shape[1] not in (1, 3)
-        return is_image and self.dtype == np.uint8
+        return self.holds_images and self.shape[1] not in (1, 3) and self.dtype == np.uint8
 
     def batches(self, part: range, size: int) -> Iterator[Any]:
         for batch in self._arrays(part, size):

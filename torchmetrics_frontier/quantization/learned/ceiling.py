@@ -19,6 +19,9 @@ FAR = 0.9
 #: below the learned value, whose differences between far models are mostly noise. k-means has the larger one since it
 #: sees any shape, and the blurred distance decides between models that it cannot tell from the data.
 _OF_COARSE, _OF_BLURRED = 0.024, 0.006
+#: The folds share their principal axes, so the jackknife misses the noise of those. Where one side is flat along some
+#: axes, the real spread was about so many times as large.
+_NOISE_OF_AXES = 3.0
 #: The variances of the blurs, as shares of the total variance of the rows.
 _BLURS = tuple(4.0**-power for power in range(1, 10))
 
@@ -46,7 +49,7 @@ class Ceiling:
 
     def noise(self) -> tuple[float, float]:
         """Its slope in the value on k-means cells, and the standard error that the blurred distance adds."""
-        return _OF_COARSE, _OF_BLURRED * self.blurred_stderr
+        return _OF_COARSE, _OF_BLURRED * _NOISE_OF_AXES * self.blurred_stderr
 
 
 def _blurred(sums: Tensor) -> Tensor:

@@ -18,6 +18,9 @@ from torchmetrics_frontier.quantization.learned.columns import Columns
 _MAX_AXES = 64
 #: The rarer classes share one more group. Of a vector, so many principal components are kept.
 _MAX_CLASSES, _MAX_COMPONENTS = 2047, 256
+#: So do classes with fewer rows on both sides together. If half of a class's m rows are real, its mean says a little
+#: about each row's side, and makes a squared difference between the sides read m/(m − 1) times too large.
+_MIN_CLASS_SIZE = 20
 #: Vectors are grouped by their signs on so many axes.
 _NUM_SPLITS = 3
 #: Added to every variance, as a share of their mean. Without it the axes would follow noise in thin directions.
@@ -51,9 +54,10 @@ class OnLabels:
     precisions: Tensor
 
     @classmethod
-    def fit(cls, columns: Tensor, whitening: Tensor, words: Tensor) -> "OnLabels":
+    def fit(cls, columns: Tensor, whitening: Tensor, words: Tensor, sampled_share: float) -> "OnLabels":
         distinct, counts = as_labels(words).unique(return_counts=True)
-        labels = distinct[counts.argsort(descending=True, stable=True)[:_MAX_CLASSES].sort().values]
+        count = max(1, min(_MAX_CLASSES, int((counts >= _MIN_CLASS_SIZE * sampled_share).sum())))
+        labels = distinct[counts.argsort(descending=True, stable=True)[:count].sort().values]
         groups = _index_in(labels, as_labels(words))
         shares = groups.bincount(minlength=len(labels) + 1)[:, None] / len(groups)
         means = linalg.group_means(columns, groups, len(labels) + 1)
@@ -121,9 +125,13 @@ class OnVectors:
 Dependence = OnLabels | OnVectors
 
 
-def fit_dependence(layout: Layout, columns: Tensor, whitening: Tensor, conditions: Tensor) -> Dependence:
-    """From the samples' centred `columns`."""
-    return (OnLabels if layout.is_labels else OnVectors).fit(columns, whitening, conditions)
+def fit_dependence(
+    layout: Layout, columns: Tensor, whitening: Tensor, conditions: Tensor, sampled_share: float
+) -> Dependence:
+    """From the centred `columns` of a share of all samples."""
+    if layout.is_labels:
+        return OnLabels.fit(columns, whitening, conditions, sampled_share)
+    return OnVectors.fit(columns, whitening, conditions)
 
 
 def whitening_for(axes: Tensor, variances: Tensor) -> Tensor:

@@ -107,7 +107,9 @@ class Geometry:
     block_means: list[Tensor]
 
     @classmethod
-    def fit(cls, rows: Tensor, layout: Layout, generator: torch.Generator) -> tuple["Geometry", Views]:
+    def fit(
+        cls, rows: Tensor, layout: Layout, sampled_share: float, generator: torch.Generator
+    ) -> tuple["Geometry", Views]:
         """Also returns the views of `rows`."""
         rows, conditions = rows.tensor_split([layout.sample_width], 1)
         scaling = Columns.fit(rows)
@@ -129,7 +131,9 @@ class Geometry:
         maps = principal, variances, within, to_leading, means @ rotation, deviations, centres, frames
         dependence = None
         if layout.condition:
-            dependence = fit_dependence(layout.condition, columns, whitening_for(principal, variances), conditions)
+            dependence = fit_dependence(
+                layout.condition, columns, whitening_for(principal, variances), conditions, sampled_share
+            )
         geometry = cls(scaling, mean, Bends.fit(columns), *maps, dependence, block_means=[])
         views = geometry._uncentred(columns, leading, coordinates, cells, conditions)
         geometry = replace(geometry, block_means=[block.means() for block in views.blocks])

@@ -111,14 +111,13 @@ class Learned(KMeans):
 
     def _fit(self, rows: Tensor, seen: Sample, is_frequent: Mask, plan: Plan) -> tuple[Scorer, Ceiling, Mask]:
         rows, unseen = rows.tensor_split([len(seen.keys)])
-        layout = seen.sets["real"].layout
         weights = seen.set_weights * np.where(is_frequent, _MIN_REPEATS / seen.set_weights.sum(0), 1)
-        task = Task.of(rows, layout, weights, plan.generator(2))
+        task = Task.of(rows, seen.sets, weights, plan.generator(2))
         is_twin = later_twins(task.views.leading, task.signs > 0) & ~is_frequent
         if not weights[:, ~is_twin].any(1).all():  # a handful of rows on one side may all be the later twins
             is_twin[:] = False
         if is_twin.any():
-            task = Task.of(rows[torch.from_numpy(~is_twin)], layout, weights[:, ~is_twin], plan.generator(2))
+            task = Task.of(rows[torch.from_numpy(~is_twin)], seen.sets, weights[:, ~is_twin], plan.generator(2))
         return Scorer.fit(task, seen.keys[~is_twin], self.learners, unseen), Ceiling.fit(task), is_twin
 
 

@@ -11,14 +11,11 @@ from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.hashing import Keys, find
 from torchmetrics_frontier.data.rows import Floats, Integers, Rows
 from torchmetrics_frontier.data.shards import Shard
+from torchmetrics_frontier.quantization.learned.bins import edges_for
 from torchmetrics_frontier.quantization.learned.geometry import Geometry, Views
 from torchmetrics_frontier.quantization.learned.stacking import Stack
 from torchmetrics_frontier.quantization.learned.task import Expert, Learner, Task
 
-#: Steps of ln p/q from 1/8 near 0 to about 1 at ±5. Finer ones would add noise and find under 1% more.
-_EDGES = np.sinh(np.arange(-12, 13) / 4) / 2
-#: The jackknife needs a few rows in each cell.
-_ROWS_PER_BIN = 8
 #: Unseen rows are copied out of the stored ones in chunks of this many values.
 _CHUNK_VALUES = 2**24
 
@@ -36,6 +33,7 @@ class Scorer:
     experts: list[Expert]
     stack: Stack
     offsets: Tensor
+    edges: Floats
 
     @classmethod
     def fit(cls, task: Task, keys: Keys, learners: Sequence[Learner], unseen: Tensor) -> "Scorer":
@@ -44,7 +42,15 @@ class Scorer:
         opinions = _ask(experts, task.views, task.folds)
         stack, order = Stack.fit(opinions, task), np.argsort(keys)
         scores = stack(opinions, task.folds).cpu().double().numpy()
-        scorer = cls(keys[order], scores[order], task.geometry, experts, stack, torch.zeros_like(opinions[0]))
+        scorer = cls(
+            keys[order],
+            scores[order],
+            task.geometry,
+            experts,
+            stack,
+            torch.zeros_like(opinions[0]),
+            edges_for(scores, task),
+        )
         if not len(unseen):
             return scorer
         return replace(scorer, offsets=opinions[task.folds == 0].mean(0) - scorer._opinions(unseen).mean(0))
@@ -66,14 +72,7 @@ class Scorer:
         return _ask(self.experts, self.geometry(rows), _first_fold(rows)) + self.offsets
 
     def bins(self, scores: Floats) -> Integers:
-        """Fixed steps of the score, joined where they would hold too few rows."""
-        ordered = np.sort(self.known_scores)
-        edges, start = [], 0
-        for edge, stop in zip(_EDGES, np.searchsorted(ordered, _EDGES), strict=True):
-            if start + _ROWS_PER_BIN <= stop <= len(ordered) - _ROWS_PER_BIN:
-                edges.append(edge)
-                start = stop
-        return np.searchsorted(edges, scores, "right")
+        return np.searchsorted(self.edges, scores, "right")
 
 
 def _ask(experts: Sequence[Expert], views: Views, folds: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import linalg
-from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Floats
+from torchmetrics_frontier.data.sample_sets import SampleSets
 from torchmetrics_frontier.quantization.learned.geometry import Geometry, Views
 
 NUM_FOLDS = 10
@@ -31,8 +31,9 @@ class Task:
     generator: torch.Generator
 
     @classmethod
-    def of(cls, rows: Tensor, layout: Layout, side_weights: Floats, generator: torch.Generator) -> "Task":
-        geometry, views = Geometry.fit(rows, layout, generator)
+    def of(cls, rows: Tensor, sets: SampleSets, side_weights: Floats, generator: torch.Generator) -> "Task":
+        sampled_share = float(side_weights.sum()) / sum(part.size for part in sets.values())
+        geometry, views = Geometry.fit(rows, sets["real"].layout, sampled_share, generator)
         balanced = side_weights / side_weights.sum(1, keepdims=True)
         # Scaled so that the weights sum to the number of equally weighted rows that would tell as much.
         real, fake = torch.from_numpy(2 * balanced / np.square(balanced.sum(0)).sum()).float().to(rows.device)
