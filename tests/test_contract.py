@@ -20,11 +20,12 @@ from torchmetrics.wrappers import FeatureShare, MetricTracker
 from tqdm import tqdm
 
 import torchmetrics_frontier
-from tests.kinds import COPIES, FI, KINDS, TRAIN, TWO_SAMPLE, normal, noted
+from tests.kinds import COPIES, FI, KINDS, PAIRED, TRAIN, TWO_SAMPLE, normal, noted
 from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi, functional, reports
 from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.comparison.presets import Preset
 from torchmetrics_frontier.data import sources
+from torchmetrics_frontier.information.encoders import training
 from torchmetrics_frontier.metrics.base import RowMetric
 
 
@@ -155,7 +156,9 @@ def test_warnings_point_at_the_callers_line(kind):
 
 
 def test_no_progress_bar_is_drawn_into_a_file(capfd, monkeypatch):
-    monkeypatch.setattr(sources, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
+    for module in (sources, training):
+        monkeypatch.setattr(module, "tqdm", lambda *arguments, **options: tqdm(*arguments, **options | {"delay": 0}))
+    PAIRED.expected(*PAIRED.data())
     FI.expected(*FI.data(), feature=torch.sin, batch_size=8)
     assert capfd.readouterr() == ("", "")
 

@@ -95,7 +95,10 @@ def train(
         return min(1.0, (step + 1) / 20) * (1 + math.cos(math.pi * step / task.max_steps)) * math.pow(0.5, 1 + halvings)
 
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
-    with tqdm(range(1, task.max_steps + 1), desc="GILBO encoder", unit="step", delay=15, leave=False) as progress:
+    # `disable=None` draws no bar into a file.
+    with tqdm(
+        range(1, task.max_steps + 1), "GILBO encoder", unit="step", delay=15, leave=False, disable=None
+    ) as progress:
         for step in progress:
             batch = next(batches)
             with torch.enable_grad():
