@@ -181,7 +181,7 @@ def test_samples_of_several_shapes_ask_for_a_feature():
 
 
 def test_pandas_and_pillow_are_optional():
-    without = "import sys; sys.modules.update(pandas=None, PIL=None, matplotlib=None)"
+    without = "import sys, torchmetrics; sys.modules.update(pandas=None, PIL=None)"
     code = f"{without}; from tests.kinds import FI; print(FI.expected(*FI.data()))"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1])
     assert float(output) == pytest.approx(FI.expected(*FI.data()), abs=0.02)

@@ -15,7 +15,7 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.hashing import wide_keys
 from torchmetrics_frontier.data.layout import Layout, common_layout
-from torchmetrics_frontier.data.rows import Floats, Integers, Rows, allocate
+from torchmetrics_frontier.data.rows import Floats, Integers, Rows, allocate, stored_dtype
 
 #: The medians are read from so many rows. Their keys choose them, so order and ranks do not matter.
 _PROBED_ROWS = 63
@@ -109,7 +109,7 @@ def _probe(rows: Rows) -> dict[int, Floats]:
 def _count_blurred(parts: list[Rows], columns: Integers, medians: Floats) -> Integers:
     """For each of the `columns`, its values that float32 would blur, and all that differ from its median."""
     counts = np.zeros((2, len(columns)), np.int64)
-    for block in (block[:, columns] for part in parts for block in _blocks(part)):
+    for block in (block.to(stored_dtype(block, part.layout))[:, columns] for part in parts for block in _blocks(part)):
         offsets = _minus(block, medians)
         is_near = (offsets != 0) & (offsets.abs() < _NEAR * torch.from_numpy(np.abs(medians)).to(offsets))
         is_rounded = _minus(block.float(), medians) != offsets

@@ -24,7 +24,7 @@ _WIDE_DTYPES = {
 }
 
 
-def _stored_dtype(batch: Tensor, layout: Layout) -> torch.dtype:
+def stored_dtype(batch: Tensor, layout: Layout) -> torch.dtype:
     return torch.int64 if layout.is_labels else _WIDE_DTYPES.get(batch.dtype, torch.float32)
 
 
@@ -47,7 +47,7 @@ class Rows:
         self._num_batches = len(self._list)
         self._length = sum(map(len, self._list))
         self.layout = layout or (Layout.of(self.first) if self._list else Layout())
-        self.nbytes = sum(batch.numel() * _stored_dtype(batch, self.layout).itemsize for batch in self._list)
+        self.nbytes = sum(batch.numel() * stored_dtype(batch, self.layout).itemsize for batch in self._list)
 
     def extended(self, other: "Rows", name: str = "samples") -> "Rows":
         """These rows and then the `other`, in time for those alone: the result shares this list and sees more of it."""
@@ -90,7 +90,7 @@ class Rows:
 
     def copied(self, device: torch.device | None = None) -> "Rows":
         """A compact copy in dtypes that lose nothing, by default on the same device."""
-        copies = (allocate(b.shape, _stored_dtype(b, self.layout), device or b.device).copy_(b) for b in self.batches)
+        copies = (allocate(b.shape, stored_dtype(b, self.layout), device or b.device).copy_(b) for b in self.batches)
         return Rows(copies, self.layout)
 
     def compacted(self) -> "Rows":
