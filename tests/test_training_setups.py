@@ -201,6 +201,9 @@ def validate_sharded(how, rank, callback, batches=None, **options):
 
 @pytest.mark.parametrize("how", ["fsdp", "fsdp2", "tensor parallel"])
 def test_a_sharded_model_gives_the_value_of_the_whole_one(groups, how):
+    if how == "fsdp2" and not hasattr(torch.cpu.Stream, "record_event"):
+        pytest.skip("this torch cannot run FSDP2 on the CPU")
+
     def task(rank):
         latents = []
 

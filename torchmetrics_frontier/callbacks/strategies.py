@@ -58,12 +58,12 @@ def call_with_weights(trainer: Any, pl_module: Any, function: Callable[[], Any])
         if own is not None:
             pl_module.forward = own
 
-    def forward() -> Any:
+    def forward(_: None) -> Any:
         restore()
         return function()
 
     pl_module.forward = forward
     try:
-        return trainer.strategy.model()
+        return trainer.strategy.model(None)  # torch 2.6 wants an argument
     finally:
         restore()
