@@ -1,8 +1,7 @@
-"""Inputs of the benchmarks, experiments and tests. Those for GILBO also return the true I(X;Z) in nats."""
+"""Inputs of the benchmarks, experiments and tests."""
 
 import gzip
 import os
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,6 @@ FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashio
 GPT2_FEATURES = os.environ.get("GPT2_FEATURES")
 
 Sides = tuple[np.ndarray, np.ndarray]
-Channel = tuple[np.ndarray, np.ndarray, float]
 
 
 def fashion_mnist() -> Sides:
@@ -53,49 +51,3 @@ def embeddings(n: int, width: int) -> Sides:
         rows += 0.7 * rng.standard_normal((n, width), np.float32) * spectrum
         sides.append(rows @ rotation)
     return sides[0], sides[1]
-
-
-def linear_channel(n: int, latents: int, width: int, seed: int = 0, squash: bool = False) -> Channel:
-    """x = Az + noise for normal z, with gains over two decades. A sigmoid on x does not change the information."""
-    rng, noise = np.random.default_rng(seed), 0.1
-    gains = np.logspace(0.5, -1.5, latents)
-    outputs = np.linalg.qr(rng.standard_normal((width, latents))).Q
-    matrix = (outputs * gains) @ np.linalg.qr(rng.standard_normal((latents, latents))).Q
-    z = rng.standard_normal((n, latents))
-    x = z @ matrix.T + noise * rng.standard_normal((n, width))
-    if squash:
-        x = (1 + np.tanh(x / np.hypot(np.linalg.norm(matrix, axis=1), noise))) / 2
-    return x.astype(np.float32), z.astype(np.float32), float(np.log(np.hypot(1, gains / noise)).sum())
-
-
-def independent(n: int, seed: int = 0) -> Channel:
-    """Samples that ignore their normal latents."""
-    x, z = np.split(np.random.default_rng(seed).standard_normal((n, 72), np.float32), [64], 1)
-    return x, z, 0.0
-
-
-def memorizer(n: int, bits: int, seed: int = 0) -> Channel:
-    """The signs of the first `bits` of 16 normal latents choose a stored image."""
-    rng = np.random.default_rng(seed)
-    stored = rng.random((1 << bits, 784), np.float32)
-    z = rng.standard_normal((n, 16), np.float32)
-    return stored[((z[:, :bits] > 0) << np.arange(bits)).sum(1)], z, float(np.log(len(stored)))
-
-
-def rounded(n: int, latents: int, levels: int, seed: int = 0) -> Channel:
-    """Uniform latents, each rounded down to one of a few levels."""
-    z = np.random.default_rng(seed).uniform(-1, 1, (n, latents))
-    return ((z + 1) * levels // 2).astype(np.float32), z.astype(np.float32), float(latents * np.log(levels))
-
-
-#: By name, a function of the number of pairs and a seed, and the prior.
-CHANNELS = {
-    "linear, 8 → 64": (partial(linear_channel, latents=8, width=64), "normal"),
-    "linear, 64 → 784": (partial(linear_channel, latents=64, width=784), "normal"),
-    "squashed, 8 → 64": (partial(linear_channel, latents=8, width=64, squash=True), "normal"),
-    "squashed, 64 → 784": (partial(linear_channel, latents=64, width=784, squash=True), "normal"),
-    "memorizer, 3 bits": (partial(memorizer, bits=3), "normal"),
-    "memorizer, 10 bits": (partial(memorizer, bits=10), "normal"),
-    "rounded, 8 latents, 4 levels": (partial(rounded, latents=8, levels=4), "uniform"),
-    "independent": (independent, "normal"),
-}

@@ -6,12 +6,12 @@ import time
 
 import torch
 
-from benchmarks import cases
+from benchmarks import channels
 from benchmarks.measuring import print_machine, row, table
 from examples.fashion_mnist import GAN, VAE, trained
 from torchmetrics_frontier import GILBO
 
-NUM_PAIRS = 10_000
+NUM_PAIRS, NUM_SEEDS = 10_000, 3
 
 
 def timed(samples, latents, prior, **options):
@@ -23,18 +23,24 @@ def timed(samples, latents, prior, **options):
 
 
 def known_truths() -> None:
-    timed(*cases.independent(100)[:2], "normal", max_steps=1)  # so that imports are not timed
-    table("generator", "truth", "GILBO", "lowest share", "highest (value − truth) / stderr", "seconds")
-    for name, (make, prior) in cases.CHANNELS.items():
-        runs = []
-        for seed in range(5):
-            samples, latents, truth = make(NUM_PAIRS, seed=seed)
-            runs.append(timed(samples, latents, prior))
-        values = [report.value for report, _ in runs]
-        share = f"{min(values) / truth:.1%}" if truth else ""
-        excess = max((report.value - truth) / report.stderr for report, _ in runs)
-        seconds = statistics.median(seconds for _, seconds in runs)
-        row(name, f"{truth:.2f}", f"{statistics.mean(values):.3f}", share, f"{excess:.1f}", f"{seconds:.1f}")
+    timed(*channels.independent(100)[:2], "normal", max_steps=1)  # so that imports are not timed
+    set_aside = {name: (make, "normal", None) for name, make in channels.SET_ASIDE.items()}
+    for title, generators in (("tuned on", channels.TUNED), ("set aside", set_aside)):
+        table(title, "truth", "GILBO", "share", "highest z", "seconds")
+        for name, (make, prior, _) in generators.items():
+            draws = [make(NUM_PAIRS, seed=seed) for seed in range(NUM_SEEDS)]
+            runs, truth = [timed(samples, latents, prior) for samples, latents, _ in draws], draws[0][2]
+            value = statistics.mean(report.value for report, _ in runs)
+            excess = max((report.value - truth) / report.stderr for report, _ in runs)
+            seconds = statistics.median(seconds for _, seconds in runs)
+            row(
+                name,
+                f"{truth:.2f}",
+                f"{value:.3f}",
+                f"{value / truth:.1%}" if truth else "",
+                f"{excess:.1f}",
+                f"{seconds:.1f}",
+            )
 
 
 def against_the_papers_encoder() -> None:

@@ -7,10 +7,11 @@ import torch
 from torch import distributions as D
 from torch import nn
 
-from benchmarks import cases
+from benchmarks import channels
 from tests.kinds import PAIRED, normal
 from torchmetrics_frontier import GILBO, FrontierWarning
 from torchmetrics_frontier.functional import gilbo
+from torchmetrics_frontier.information.encoders.boxes import Boxes
 
 
 class GaussianEncoder(nn.Linear):
@@ -40,30 +41,77 @@ def noisy(n, dims=4):
     return latents + noise, latents
 
 
-@pytest.mark.parametrize("name", cases.CHANNELS)
+@pytest.mark.parametrize("name", channels.TUNED)
 def test_tight_and_valid(name):
-    make, prior = cases.CHANNELS[name]
+    make, prior, share = channels.TUNED[name]
     samples, latents, truth = make(10_000, seed=0)
     report = fed(samples, latents, prior).report()
-    assert min(0.95 * truth, truth - 0.02) <= report.value <= truth + 3 * report.stderr
+    assert min(share * truth, truth - 0.02) <= report.value <= truth + 3 * report.stderr
     assert sum(report.per_dimension) == pytest.approx(report.value, abs=1e-4)
     assert (report.num_pairs, report.num_scored) == (10_000, 2000)
 
 
-def test_the_network_finds_what_no_linear_map_can():
-    latents, noise = normal(2, 4000, 2)
-    folded = latents.abs() + 0.1 * noise
-    assert gilbo(folded, latents, "normal") > gilbo(folded, latents, "normal", encoder="linear") + 0.1
+def test_boxes_are_a_density_that_their_draws_follow():
+    parameters = normal(4, 1, 2, 3).expand(-1, 40_000, -1, -1)
+    axes = torch.tensor([[1.0, 0.5], [-0.3, 1.5]])
+    boxes = Boxes(
+        axes, parameters[0].log_softmax(2), parameters[1], parameters[2] / 2 - 1.5, (parameters[3] + 0.5).exp()
+    )
+    grid = torch.cartesian_prod(*[torch.linspace(-8, 8, 200)] * 2)
+    masses = boxes.log_density(grid)[:, -1].exp() * (16 / 199) ** 2
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        draws = boxes.sample()
+    assert masses.sum() == pytest.approx(1, abs=0.005)
+    torch.testing.assert_close(draws.T @ draws / len(draws), (grid.T * masses) @ grid, atol=0.03, rtol=0.03)
+
+
+@pytest.mark.parametrize("dims", [1, 8])
+@pytest.mark.parametrize("prior", ["normal", "uniform"])
+def test_half_precision_latents_give_no_more_than_they_hold(prior, dims):
+    uniform = torch.rand(6000, dims, generator=torch.Generator().manual_seed(0), dtype=torch.bfloat16) * 2 - 1
+    latents = normal(6000, dims).bfloat16() if prior == "normal" else uniform
+    many = normal(10**6).bfloat16() if prior == "normal" else uniform
+    held = dims * float(torch.special.entr(many.float().unique(return_counts=True)[1] / many.numel()).sum())
+    samples = latents.float() @ normal(dims, 16)
+    report = fed(samples, latents, prior, max_steps=100).report()
+    assert 0.8 * held < report.value < held + 3 * report.stderr
+    assert gilbo(samples.flip(0), latents.float().flip(0), prior, max_steps=100) == pytest.approx(
+        report.value, abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("has_generator", [False, True])
+def test_noise_gives_a_deterministic_generator_a_finite_value(has_generator):
+    """With a share s of unit latents' spread, each holds ln(1 + 1/s²)/2."""
+    latents = normal(6000, 4)
+    options = {"noise": 0.5, "encoder": "linear", "generator": (lambda z: 30 * z + 7) if has_generator else None}
+    assert gilbo(30 * latents + 7, latents, "normal", **options) == pytest.approx(2 * math.log(5), abs=0.12)
+
+
+def test_with_noise_stored_images_give_their_number_and_the_report_claims_no_more():
+    latents = normal(8000, 8)
+    images = normal(100, 200, seed=1)[(torch.special.ndtr(latents[:, 0]) * 100).long().clamp(max=99)]
+    report = fed(images + 0.01 * latents.repeat(1, 25), latents, noise=0.3, max_steps=600).report(num_train=100)
+    assert report.value == pytest.approx(math.log(100), rel=0.2)
+    assert "`CopyRate` does" in str(report)
+
+
+def test_noise_and_rounding_do_not_depend_on_the_ranks(groups):
+    samples, latents = noisy(400, 1)
+    data, options = (samples.round(), latents.bfloat16()), {"noise": 0.2, "encoder": "linear"}
+    values = groups[2].run(lambda rank: float(PAIRED.fed(*(rows[rank::2] for rows in data), **options).compute()))
+    assert values == pytest.approx([PAIRED.expected(*data, **options)] * 2, abs=1e-5)
 
 
 def test_information_per_latent():
-    samples, latents, _ = cases.memorizer(4000, 3)
+    samples, latents, _ = channels.memorizer(4000, 3)
     report = fed(samples, latents, max_steps=10).report()
     assert report.per_dimension == pytest.approx([math.log(2)] * 3 + [0] * 13, abs=0.03)
 
 
 def test_repeated_pairs_count_once_and_repeated_latents_do_not_leak():
-    samples, latents, _ = cases.independent(500)
+    samples, latents, _ = channels.independent(500)
     samples, latents = torch.tensor(samples), torch.tensor(latents)
     assert gilbo(samples.repeat(4, 1), latents.repeat(4, 1), "normal") == gilbo(samples, latents, "normal")
     near_copies = samples.repeat(4, 1) + 1e-3 * normal(2000, 64)
@@ -72,7 +120,7 @@ def test_repeated_pairs_count_once_and_repeated_latents_do_not_leak():
 
 @pytest.mark.parametrize("row", range(5))
 def test_one_outlier_moves_it_little(row):
-    samples, latents, _ = cases.linear_channel(5000, 8, 64, squash=True)
+    samples, latents, _ = channels.linear_channel(5000, 8, 64, squash=True)
     expected = float(gilbo(samples, latents, "normal", max_steps=50))
     samples[row] *= 100 if row % 2 else 1e37
     assert gilbo(samples, latents, "normal", max_steps=50) == pytest.approx(expected, abs=0.1)
@@ -170,6 +218,8 @@ def test_mistakes_raise_and_lose_nothing():
     for prior in ("gaussian", D.Bernoulli(0.5), D.Categorical(torch.ones(3))):
         with pytest.raises(ValueError, match="prior"):
             GILBO(prior)
+    with pytest.raises(ValueError, match="noise"):
+        GILBO("normal", noise=-1)
     with pytest.raises(TypeError, match="builds a module"):
         GILBO("normal", encoder=nn.Linear(1, 1))
     metric = PAIRED.fed(*noisy(100))
@@ -228,11 +278,11 @@ def test_a_generator_gives_fresh_pairs_stops_on_a_plateau_and_is_left_as_found()
     assert (report.num_scored, report.converged) == (400, True)
     assert (generator.training, generator.num_batches_tracked, generator.weight.grad) == (True, 0, None)
     assert report.training_curve.steps[-1] < 50_000
-    assert "memorization is possible" in str(report)
+    assert "not shown to be above log N" in str(report)
 
 
 def test_a_loose_bound_is_not_read_as_simple_or_memorizing():
-    samples, latents, _ = cases.linear_channel(2000, 8, 64)
+    samples, latents, _ = channels.linear_channel(2000, 8, 64)
     landmarks = {"num_classes": 10, "num_train": 5000, "entropy_bound": 80.2}
     loose = fed(samples, latents, encoder=lambda: GaussianEncoder(64, 8), max_steps=5).report(**landmarks)
     assert (loose.converged, loose.exceeds) == (False, ())
@@ -250,6 +300,11 @@ def test_calibration_and_consistency_match_closed_forms():
     # Both encodings are N(x/2, 1/2), and each coordinate of x − x' has variance 2.
     consistency = metric.consistency(lambda z: z + torch.randn_like(z), num_samples=1000)
     assert consistency.symmetrized_kl.mean() == pytest.approx(4 * 0.5, rel=0.1)
+    real = metric.consistency(lambda z: z + torch.randn_like(z), samples=2**0.5 * normal(1000, 4, seed=3))
+    assert (real.samples.equal(2**0.5 * normal(1000, 4, seed=3)), real.symmetrized_kl.mean()) == (
+        True,
+        pytest.approx(2, rel=0.1),
+    )
     assert consistency.regenerated.shape == consistency.samples.shape == (1000, 4)
 
 

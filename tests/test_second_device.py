@@ -179,6 +179,12 @@ def test_encoders(on_device, encoder):
     assert_agrees_with_the_cpu(on_device, task, 0.1)
 
 
+def test_noise_and_rounded_latents(on_device):
+    samples, latents = PAIRED.data()
+    data, options = (samples, latents.half()), {"noise": 0.5, "encoder": "linear"}
+    assert_agrees_with_the_cpu(on_device, lambda device: float(fed_on(device, PAIRED, data, **options).compute()))
+
+
 @pytest.mark.parametrize("is_built_there", [True, False])
 @pytest.mark.parametrize("family", [distributions.Uniform, distributions.Beta])
 def test_priors_built_on_either_device(on_device, family, is_built_there):

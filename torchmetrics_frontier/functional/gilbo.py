@@ -26,6 +26,7 @@ def gilbo(
     feature: Feature | None = None,
     encoder: EncoderOption = None,
     generator: Feature | None = None,
+    noise: float = 0.0,
     max_steps: int = DEFAULT_MAX_STEPS,
     seed: int = 0,
     batch_size: int = 256,
@@ -46,7 +47,7 @@ def gilbo(
         >>> round(float(gilbo(z + noise, z, "normal", encoder="linear")), 1)  # the truth is 2·ln 2
         1.4
     """
-    recipe = Recipe(prior, encoder, max_steps, seed)
+    recipe = Recipe(prior, encoder, noise, max_steps, seed)
     arguments.optional_callable("generator", generator)
     pairs = as_pairs(as_rows(samples, "samples", feature, batch_size), latents)
     device = pairs["samples"].first.device if pairs["samples"] else CPU

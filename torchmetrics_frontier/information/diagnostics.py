@@ -28,7 +28,7 @@ class Calibration(NamedTuple):
 
 
 class Consistency(NamedTuple):
-    """Generated samples, those regenerated from their encodings, and the symmetrized KL between the two encodings."""
+    """Samples, those regenerated from their encodings, and the symmetrized KL between the two encodings."""
 
     samples: Tensor
     regenerated: Tensor
@@ -58,8 +58,8 @@ def calibration(model: Model, seed: int, world: World) -> Calibration:
     return world.reduce(send, rank)
 
 
-def consistency(model: Model, generator: Generator, count: int, seed: int, world: World) -> Consistency:
-    """Generate, encode, draw a latent, regenerate and encode again."""
+def consistency(model: Model, generator: Generator, given: Any, count: int, seed: int, world: World) -> Consistency:
+    """Generate or take the `given` samples, encode, draw a latent, regenerate and encode again."""
 
     if world.size > 1:
         world.run(generator.require_whole)
@@ -74,7 +74,10 @@ def consistency(model: Model, generator: Generator, count: int, seed: int, world
 
     def check(_: list[None]) -> Consistency:
         with seeded(world.device, seed, 3):
-            samples, first = encode(model.prior.sample(count))
+            if given is None:
+                samples, first = encode(model.prior.sample(count))
+            else:
+                samples, first = given, model(generator.rows_of(given, model.split, "`samples`", world.device))
             regenerated, second = encode(first.sample())
             return Consistency(samples, regenerated, ((kl(first, second) + kl(second, first)) / 2).clamp(min=0))
 

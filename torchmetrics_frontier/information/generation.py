@@ -51,18 +51,24 @@ class Generator:
 
     def generate(self, latents: Tensor, split: Split) -> tuple[Any, Tensor]:
         """The samples of flattened `latents`, and their rows."""
-        how, frame = self.circumstances, split.sets["samples"].frame
+        how = self.circumstances
         # Copies, since the generator may write to its input and reuse its output.
         given = latents.view(-1, *split.latent_shape).to(how.dtype, copy=True).to(how.device)
         samples = call_frozen(self.function, given, how.autocast)
         samples = samples.clone() if isinstance(samples, Tensor) else samples
         is_half = how.autocast is not None and getattr(samples, "dtype", None) in HALF_DTYPES
-        rows = as_numbers(extract(samples.float() if is_half else samples, self.feature, "generator(latents)"))
+        rows = self.rows_of(samples.float() if is_half else samples, split, "`generator`", latents.device)
         if len(rows) != len(latents):
             raise ValueError(f"`generator` must give one sample for each latent, got {len(rows)} for {len(latents)}.")
+        return samples, rows
+
+    def rows_of(self, samples: Any, split: Split, origin: str, device: torch.device) -> Tensor:
+        """As the encoder sees those that were fed: in their frame, and with their noise."""
+        frame, rows = split.sets["samples"].frame, as_numbers(extract(samples, self.feature, "samples"))
         try:
-            frame.layout.joined(rows.layout, "what was fed", "the output of `generator`")
+            frame.layout.joined(rows.layout, "what was fed", f"what {origin} gives")
         except ValueError as error:
-            raise ValueError(f"`generator` must give samples like those that were fed. {error}") from None
+            raise ValueError(f"{origin} must give samples like those that were fed. {error}") from None
         # Zeroing a rare overflow only changes what the encoder learns from, so the bound stays valid.
-        return samples, frame(rows.to(latents.device)).first.reshape(len(rows), -1).nan_to_num(0.0, 0.0, 0.0)
+        flat = frame(rows.to(device)).as_tensor().reshape(len(rows), -1).nan_to_num(0.0, 0.0, 0.0)
+        return flat + split.deviation * torch.randn_like(flat) if split.deviation else flat

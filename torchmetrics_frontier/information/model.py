@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 
 from torch import Tensor
 
@@ -30,7 +31,10 @@ class Model:
         return self.first_scored == 0
 
     def __call__(self, samples: Tensor) -> Posterior:
-        return Posterior(self.encoder.heads(samples, self.prior), self.log_weights, self.prior)
+        heads, is_used = self.encoder.heads(samples, self.prior), self.log_weights.isfinite()
+        return Posterior(
+            list(compress(heads, is_used[1:].tolist())), self.log_weights[is_used], self.prior, len(samples)
+        )
 
 
 @dataclass(frozen=True)

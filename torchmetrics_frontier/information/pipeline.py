@@ -40,7 +40,7 @@ def estimate(rows: Mapping[str, Rows], recipe: Recipe, generator: Generator | No
     if generator and world.size > 1:
         world.run(generator.require_whole)
     sets = {name: prepare({name: part}, world)[name] for name, part in rows.items()}
-    split, notes = Split(sets, recipe.seed, world), notes_on_repeats({"latents": sets["latents"]})
+    split, notes = Split(sets, recipe.seed, recipe.noise, world), notes_on_repeats({"latents": sets["latents"]})
     try:
         split.require_scorable()
     except UnscorableError as error:
@@ -67,7 +67,7 @@ def _fit(split: Split, recipe: Recipe, generator: Generator | None, world: World
     train_end, fit_end = split.cuts()
 
     def send() -> tuple[Integers, Tensor | None, Tensor | None]:
-        for batch in split.latents.blocks(2**16):
+        for batch in split.sets["latents"].shard.rows.blocks(2**16):
             check_support(batch, prior)
         indices, positions = split.local(0, fit_end, world)
         if not len(indices):

@@ -14,7 +14,7 @@ from torchmetrics_frontier.information.encoders.protocol import Encoder
 from torchmetrics_frontier.information.priors import Prior, PriorOption, check_prior
 
 EncoderOption = Literal["linear", "conv"] | Callable[[], nn.Module] | None
-DEFAULT_MAX_STEPS = 1000
+DEFAULT_MAX_STEPS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,7 @@ class Recipe:
 
     prior: PriorOption
     encoder: EncoderOption
+    noise: float
     max_steps: int
     seed: int
 
@@ -35,6 +36,8 @@ class Recipe:
             )
         if not callable(self.encoder):
             arguments.choice("encoder", self.encoder, (None, "linear", "conv"), "a function that builds a module")
+        if isinstance(self.noise, bool) or self.noise != 0:
+            arguments.between("noise", self.noise)
         arguments.integer("max_steps", self.max_steps, 1, 10**9)
         arguments.seed(self.seed)
 

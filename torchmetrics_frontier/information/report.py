@@ -26,7 +26,7 @@ def landmarks(num_classes: int | None, num_train: int | None, entropy_bound: flo
         marks.append(Landmark("log C", nats, "more than a class label", "no more than a class label"))
     if num_train is not None:
         nats = math.log(arguments.integer("num_train", num_train, 2, 2**62))
-        few = "no more than an index into the training set, so memorization is possible"
+        few = "no more than an index into the training set"
         marks.append(Landmark("log N", nats, "more than an index into the training set", few))
         marks.append(
             Landmark("2 log N", 2 * nats, "more than a pair of such indices", "no more than a pair of such indices")
@@ -46,11 +46,12 @@ class GILBOReport(Report):
         stderr: Its standard error over the scored pairs, for the encoder that was fitted.
         num_pairs: The distinct pairs of all ranks.
         num_scored: Those that the encoder never saw, whose scores were averaged.
-        converged: Whether more steps seemed to gain nothing. More pairs or another encoder still may.
-        per_dimension: What each latent adds to those before it, in nats. It sums to `value`. `None` if the prior or
+        converged: Whether more steps seemed to gain nothing. It says nothing of how tight the bound is.
+        per_dimension: What each latent adds to those before it, in nats, or its share of what an axis across several
+            adds. It sums to `value`. `None` if the prior or
             a user's encoder does not factorize.
         landmarks: The reference values that were asked for.
-        training_curve: The network's validation scores during training.
+        training_curve: The better network's validation scores during training.
         used_generator: Whether the encoder was trained on fresh pairs.
     """
 
@@ -83,20 +84,22 @@ class GILBOReport(Report):
         ]
         if math.isnan(self.value):
             return "\n".join(lines)
-        lines.append(f"  training: {'converged' if self.converged else 'not converged; raise `max_steps`'}")
+        if self.training_curve.steps:
+            ended = "more steps seem to gain nothing, but the bound may still be loose"
+            lines.append(f"  training: {ended if self.converged else 'not converged; raise `max_steps`'}")
         if self.per_dimension:
             ordered = sorted(self.per_dimension)
             lines.append(
                 f"  nats per latent: {ordered[0]:.2f} least, {ordered[len(ordered) // 2]:.2f} median, "
                 f"{ordered[-1]:.2f} most"
             )
-        return "\n".join(lines + [f"  {self._reading(mark)}" for mark in self.landmarks])
+        lines += [f"  {self._reading(mark)}" for mark in self.landmarks]
+        if any(mark.name == "log N" for mark in self.landmarks):
+            lines.append("  no value shows whether the samples copy the training set; `CopyRate` does")
+        return "\n".join(lines)
 
     def _reading(self, mark: Landmark) -> str:
         name = f"{mark.name} = {mark.nats:.2f}"
         if mark.name in self.exceeds:
             return f"above {name}: the samples carry {mark.above}"
-        # A low value may only be a loose bound. It counts as evidence once unlimited pairs stopped helping.
-        if self.used_generator and self.training_curve.reached_plateau:
-            return f"not above {name}, even at a plateau on fresh pairs: this encoder finds {mark.below}"
         return f"not shown to be above {name}: the bound may be loose, so nothing follows"

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.exceptions import UnscorableError
-from torchmetrics_frontier.data.hashing import is_new, priorities, scramble
+from torchmetrics_frontier.data.hashing import Keys, is_new, priorities, scramble
 from torchmetrics_frontier.data.rows import Integers
 from torchmetrics_frontier.data.sample_sets import SampleSets
+from torchmetrics_frontier.information.smoothing import Rounding, spread_of, with_gaussian_noise
 
 MIN_PAIRS = 50
 #: The share of the latents that the fit gets, and the share of those that it trains on. The rest validate.
@@ -26,14 +27,17 @@ class Split:
     never seen in the fit.
     """
 
-    def __init__(self, sets: SampleSets, seed: int, world: World) -> None:
+    def __init__(self, sets: SampleSets, seed: int, noise: float, world: World) -> None:
         # A pair is a repeat only if both its halves are, so repeats are found here and not in either set.
         samples, latents = sets["samples"].shard, sets["latents"].shard
         self.sets, self.samples, self.latents = sets, samples.rows, latents.rows
         by_rank = world.gather(lambda: (latents.keys, samples.keys))
         sizes = np.array([len(keys) for keys, _ in by_rank])
         latent_keys, sample_keys = map(np.concatenate, zip(*by_rank, strict=True))
-        latent_keys = priorities(latent_keys, seed)
+        latent_keys, rounding = priorities(latent_keys, seed), Rounding.of(latents.rows, world)
+        if rounding and sets["latents"].layout.width == 1:
+            # A single rounded latent repeats by chance, and each of its occurrences is a draw of its own.
+            latent_keys = _numbered(scramble(latent_keys) ^ sample_keys)
         order = np.lexsort((sample_keys, latent_keys))
         pair_keys = (scramble(latent_keys) ^ sample_keys)[order]
         order = order[is_new(pair_keys)]
@@ -43,6 +47,14 @@ class Split:
         #: For each pair, the index of its latent among the distinct ones.
         self.groups: Integers = is_new(latent_keys[order]).cumsum() - 1
         self.num_latents = int(self.groups[-1]) + 1 if len(order) else 0
+
+        own = ranks == world.rank
+        if rounding:
+            self.latents = rounding.spread(latents.rows, latent_keys[own])
+        #: The standard deviation of the noise that has been added to the samples.
+        self.deviation = noise * spread_of(samples.rows, world) if noise and len(order) else 0.0
+        if self.deviation:
+            self.samples = with_gaussian_noise(samples.rows, scramble(latent_keys[own]) ^ samples.keys, self.deviation)
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -80,6 +92,14 @@ class Split:
         indices = start + np.flatnonzero(self.ranks[start:stop] == world.rank)
         indices = indices[np.argsort(self.positions[indices])]
         return indices, self.positions[indices]
+
+
+def _numbered(keys: Keys) -> Keys:
+    """Keys that also tell the occurrences of one key apart."""
+    order, numbered = np.argsort(keys, kind="stable"), np.empty_like(keys)
+    occurrences = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    numbered[order] = scramble(keys[order] ^ scramble(occurrences.astype(np.uint64)))
+    return numbered
 
 
 def in_order(parts: list[tuple[Integers, Tensor | None]]) -> Tensor:

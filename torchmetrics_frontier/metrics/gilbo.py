@@ -40,10 +40,12 @@ class GILBO(RowMetric[Bound]):
         prior: "normal", "uniform" (on [−1, 1]) or a continuous `torch.distributions.Distribution`. Latents that
             plainly do not follow it raise an error.
         feature: A callable or module that maps a batch of samples to rows.
-        encoder: `None` for the default, "linear" for its closed-form part, "conv" for the paper's, or a function
-            without arguments that builds a module from samples to a `Distribution` over the latents.
-        generator: Maps latents to samples. With it the encoder trains on fresh pairs, and all fed pairs are bound.
-        max_steps: The most training steps, of 128 pairs each.
+        encoder: `None` for the default, "linear" for its closed-form part, "conv" for one like the paper's, or a
+            function that builds a module from samples to a `Distribution` over the latents.
+        generator: Maps latents to samples. With it the encoder trains on fresh pairs, and all fed pairs are scored.
+        noise: The standard deviation of Gaussian noise for the samples' rows, as a share of their spread.
+            A deterministic generator's information is infinite without it, and its value measures only the encoder.
+        max_steps: The most training steps, of 128 pairs each. The default encoder's second network takes a third more.
         seed: The only source of randomness.
         max_bytes: The most that the stored pairs may take on one rank.
         kwargs: The keyword arguments of `torchmetrics.Metric`.
@@ -75,12 +77,13 @@ class GILBO(RowMetric[Bound]):
         feature: Feature | None = None,
         encoder: EncoderOption = None,
         generator: Feature | None = None,
+        noise: float = 0.0,
         max_steps: int = DEFAULT_MAX_STEPS,
         seed: int = 0,
         max_bytes: int = DEFAULT_MAX_BYTES,
         **kwargs: Any,
     ) -> None:
-        recipe = Recipe(prior, encoder, max_steps, seed)
+        recipe = Recipe(prior, encoder, noise, max_steps, seed)
         options = {**vars(recipe), "feature": feature, "generator": generator, "max_bytes": max_bytes}
         super().__init__(options, recipe, (), **kwargs)
         self._circumstances = Circumstances()
@@ -141,12 +144,16 @@ class GILBO(RowMetric[Bound]):
         with self._fitted() as (bound, world):
             return diagnostics.calibration(_model(bound), self.seed, world)
 
-    def consistency(self, generator: Feature | None = None, *, num_samples: int = 256) -> diagnostics.Consistency:
+    def consistency(
+        self, generator: Feature | None = None, *, samples: Any = None, num_samples: int = 256
+    ) -> diagnostics.Consistency:
         """The paper's check: generate, encode, draw a latent, regenerate, encode again. Every rank must call it.
 
         Args:
             generator: Maps latents to samples. By default the metric's own.
-            num_samples: How many samples to check, in one batch.
+            samples: A batch to start from, such as real images, of which the first rank's is used. By default
+                they are generated.
+            num_samples: How many samples to generate, in one batch.
         """
         generator = self.generator if generator is None else generator
         if not callable(generator):
@@ -154,7 +161,7 @@ class GILBO(RowMetric[Bound]):
         count = arguments.integer("num_samples", num_samples, 1, 100_000)
         fresh = self._source(generator)
         with self._fitted() as (bound, world):
-            return diagnostics.consistency(_model(bound), fresh, count, self.seed, world)
+            return diagnostics.consistency(_model(bound), fresh, samples, count, self.seed, world)
 
     def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
         """Plot one or several results of `compute` or `report`, by default the current one."""

@@ -1,120 +1,116 @@
-"""The default encoder: closed forms first, then a small network for what they miss."""
+"""The default encoder: closed forms first, then networks for the location and for the shape that they miss."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from torchmetrics_frontier.information.encoders.heads import Head, StudentT, unwhiten
-from torchmetrics_frontier.information.encoders.linear import Regression, best_regression
+from torchmetrics_frontier.information.encoders.axes import independent_axes
+from torchmetrics_frontier.information.encoders.heads import Head
 from torchmetrics_frontier.information.encoders.protocol import Encoder
-from torchmetrics_frontier.information.encoders.regression import MAX_COUPLED_DIMS, Neighbours
+from torchmetrics_frontier.information.encoders.reading import Reader, Reading
+from torchmetrics_frontier.information.encoders.refiner import Refiner
+from torchmetrics_frontier.information.encoders.regression import MAX_COUPLED_DIMS
+from torchmetrics_frontier.information.encoders.shaper import Shaper
 from torchmetrics_frontier.information.encoders.tables import Tables
 from torchmetrics_frontier.information.encoders.training import Task, Tensors, TrainingCurve, train
 from torchmetrics_frontier.information.priors import Prior
 
-_NUM_COMPONENTS = 128
-_HIDDEN = 256
-
-
-class Refiner(nn.Module):
-    """Corrects a Student-t's location and gives it scales that depend on the sample. It starts as that t."""
-
-    whitening: Tensor
-    log_scale: Tensor
-
-    def __init__(self, num_inputs: int, start: StudentT) -> None:
-        super().__init__()
-        dims = len(start.log_scale)
-        self.hidden = nn.Sequential(nn.Linear(num_inputs, _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.SiLU())
-        self.output = nn.Linear(_HIDDEN, 2 * dims)
-        nn.init.zeros_(self.output.weight)
-        nn.init.zeros_(self.output.bias)
-        self.mixing = nn.Parameter(torch.zeros(start.whitening.shape))
-        self.log_dof = nn.Parameter(start.dof.clamp(max=50).log())
-        self.register_buffer("whitening", start.whitening)
-        self.register_buffer("log_scale", start.log_scale)
-
-    def forward(self, inputs: Tensor, guess: Tensor) -> StudentT:
-        shift, log_scale = self.output(self.hidden(inputs)).chunk(2, 1)
-        # The divisors slow down the parts of the head that would overfit first.
-        whitening = self.whitening
-        if whitening.ndim == 2:
-            whitening = whitening + whitening @ self.mixing.triu(1) / 4
-        log_scale = self.log_scale + 4 * torch.tanh(log_scale / 16)
-        return StudentT(guess + unwhiten(shift, self.whitening), whitening, log_scale, 1 + self.log_dof.exp())
+#: With more latents, the pairs are too few to learn each one's shape.
+_MAX_SHAPED_DIMS = 32
+#: The shaper starts from a good location and good axes, and needs only this share of the steps.
+_SHAPERS_STEPS = 1 / 3
+#: No pair scores much below the prior in the final mixture, so such a pair must not steer the shape either.
+_LOWEST_SCORE = -7.0
+#: A high rate and a strong decay find simple functions, which a few thousand pairs can pin down.
+_LEARNING_RATE, _WEIGHT_DECAY = 1e-2, 0.4
 
 
 @dataclass(frozen=True)
-class _Inputs:
-    """The network's inputs: the leading components, and both guesses of the latents."""
+class _Lessons:
+    """A task whose training and validation samples have been read."""
 
-    linear: Regression
-    neighbours: Neighbours
-    component_scale: Tensor
-    centre: Tensor
-    spread: Tensor
+    task: Task
+    reader: Reader
+    training: Reading
+    validation: Reading
 
-    def __call__(self, samples: Tensor) -> tuple[Tensor, Tensor]:
-        """The inputs, and the guesses in shape (2, n, d)."""
-        components = self.linear.components(samples)
-        leading = components[:, :_NUM_COMPONENTS].float()
-        return self.combine(leading, torch.stack([self.linear.ridge(components), self.neighbours(leading)]))
+    def teach(
+        self, model: Refiner | Shaper, guess: Callable[[Reading], Tensor], score: Callable[..., Tensor], steps: int
+    ) -> TrainingCurve:
+        """`score` takes the inputs, the `guess`, the latents in their chart, and the prior's log-density there."""
+        task, chart = replace(self.task, max_steps=steps), self.task.prior.charts[self.reader.linear.chart]
 
-    def combine(self, leading: Tensor, guesses: Tensor) -> tuple[Tensor, Tensor]:
-        scaled = (guesses - self.centre) / self.spread
-        return torch.cat([leading * self.component_scale, *scaled], 1).clamp(-10, 10), guesses
+        def prepare(reading: Reading, latents: Tensor) -> Tensors:
+            values = chart.encode(latents)
+            return reading.inputs, guess(reading), values, chart.log_density(values)[:, -1]
+
+        batches = task.batches(prepare(self.training, task.train.latents), lambda x, z: prepare(self.reader(x), z))
+        groups = [
+            {"params": model.network.parameters(), "weight_decay": 0.0 if task.draw else _WEIGHT_DECAY},
+            {"params": model.parameters(recurse=False), "weight_decay": 0.0},
+        ]
+        optimizer = torch.optim.AdamW(groups, _LEARNING_RATE, fused=True)
+        validation = prepare(self.validation, task.validation.latents)
+        return train(model, score, batches, validation, optimizer, task, is_noisy=True)
 
 
 class DefaultEncoder(Encoder):
-    """The linear encoder, its refinement by a network and, if the prior has a CDF, tables."""
+    """The linear encoder, a refiner of its location, a shaper on top of that and, if the prior has a CDF, tables."""
 
+    shaper: Shaper | None = None
     tables: Tables | None = None
 
     def fit(self, task: Task) -> TrainingCurve:
-        linear, components, left_out = best_regression(task)
-        chart = task.prior.charts[linear.chart]
-        values = chart.encode(task.train.latents)
-
-        leading = components[:, :_NUM_COMPONENTS].float()
-        neighbours, neighbour_guesses = Neighbours.fit(leading, values)
-        # Halfway to whitening: small components become visible without drowning the large ones.
-        deviations = (linear.components.squares[:_NUM_COMPONENTS] / len(values)).sqrt().float()
-        scale = (deviations * deviations.mean()).rsqrt()
-        self.inputs = _Inputs(linear, neighbours, scale, values.mean(0), values.std(0))
-        train_inputs = self.inputs.combine(leading, torch.stack([left_out, neighbour_guesses]))
-        validation_inputs = self.inputs(task.validation.samples)
-
-        def prepare(inputs: tuple[Tensor, Tensor], latents: Tensor) -> Tensors:
-            (features, guesses), values = inputs, chart.encode(latents)
-            return features, guesses[0], values, chart.log_density(values)[:, -1]
-
-        self.refiner = refiner = Refiner(train_inputs[0].shape[1], linear.noise).to(values.device)
-        curve = train(
-            refiner,
-            lambda features, guess, values, log_prior: refiner(features, guess).log_density(values)[:, -1] - log_prior,
-            task.batches(prepare(train_inputs, task.train.latents), lambda x, z: prepare(self.inputs(x), z)),
-            prepare(validation_inputs, task.validation.latents),
-            torch.optim.AdamW(refiner.parameters(), 3e-3, weight_decay=0.0 if task.draw else 0.5, fused=True),
-            task,
-        )
+        """The curve is that of the network that scores higher."""
+        self.reader, training = Reader.fit(task)
+        lessons = _Lessons(task, self.reader, training, self.reader(task.validation.samples))
+        curves = [self._fit_refiner(lessons)]
+        if training.of_ridge.shape[1] <= _MAX_SHAPED_DIMS:
+            curves.append(self._fit_shaper(lessons))
         if "normal" in task.prior.charts and task.prior.dims <= MAX_COUPLED_DIMS:
-            parts = (train_inputs[1], task.train.latents), (validation_inputs[1], task.validation.latents)
+            parts = (training, task.train.latents), (lessons.validation, task.validation.latents)
             encode = task.prior.charts["normal"].encode
-            self.tables = Tables.fit(*((_in_normal_chart(g, linear.chart, task.prior), encode(z)) for g, z in parts))
-        return curve
+            self.tables = Tables.fit(*((self._in_normal_chart(read, task.prior), encode(z)) for read, z in parts))
+        return max(curves, key=lambda curve: max(curve.scores))
 
     def heads(self, samples: Tensor, prior: Prior) -> list[tuple[str, Head]]:
-        linear = self.inputs.linear
-        inputs, guesses = self.inputs(samples)
-        heads: list[tuple[str, Head]] = [
-            (linear.chart, replace(linear.noise, loc=guesses[0])),
-            (linear.chart, self.refiner(inputs, guesses[0])),
-        ]
-        if self.tables is not None:
-            heads.append(("normal", self.tables(_in_normal_chart(guesses, linear.chart, prior))))
-        return heads
+        linear, reading = self.reader.linear, self.reader(samples)
+        refined = self.refiner(reading.inputs, reading.guess)
+        own: list[Head] = [replace(linear.noise, loc=reading.of_ridge), refined]
+        if self.shaper is not None:
+            own.append(self.shaper(reading.inputs, refined.loc))
+        heads = [(linear.chart, head) for head in own]
+        return (
+            heads if self.tables is None else [*heads, ("normal", self.tables(self._in_normal_chart(reading, prior)))]
+        )
 
+    def _fit_refiner(self, lessons: _Lessons) -> TrainingCurve:
+        inputs = lessons.training.inputs
+        self.refiner = refiner = Refiner(inputs.shape[1], self.reader.linear.noise).to(inputs.device)
 
-def _in_normal_chart(guesses: Tensor, chart: str, prior: Prior) -> Tensor:
-    return guesses if chart == "normal" else torch.stack([prior.charts["normal"].encode(guess) for guess in guesses])
+        def score(inputs: Tensor, guess: Tensor, values: Tensor, log_prior: Tensor) -> Tensor:
+            return refiner.forward(inputs, guess).log_density(values)[:, -1] - log_prior
+
+        return lessons.teach(refiner, lambda reading: reading.guess, score, lessons.task.max_steps)
+
+    def _fit_shaper(self, lessons: _Lessons) -> TrainingCurve:
+        def location(reading: Reading) -> Tensor:
+            return self.refiner.forward(reading.inputs, reading.guess).loc
+
+        task, inputs, guesses = lessons.task, lessons.training.inputs, location(lessons.training)
+        residuals = task.prior.charts[self.reader.linear.chart].encode(task.train.latents) - guesses
+        axes = independent_axes(residuals, guesses, inputs)
+        self.shaper = shaper = Shaper(inputs.shape[1], axes, guesses).to(inputs.device)
+
+        def score(inputs: Tensor, guess: Tensor, values: Tensor, log_prior: Tensor) -> Tensor:
+            ratios = shaper.forward(inputs, guess).log_total(values) - log_prior
+            return torch.nn.functional.softplus(ratios - _LOWEST_SCORE) + _LOWEST_SCORE
+
+        return lessons.teach(shaper, location, score, max(1, round(task.max_steps * _SHAPERS_STEPS)))
+
+    def _in_normal_chart(self, reading: Reading, prior: Prior) -> Tensor:
+        guesses = [reading.of_ridge, reading.of_neighbours]
+        is_normal = self.reader.linear.chart == "normal"
+        return torch.stack(guesses if is_normal else [prior.charts["normal"].encode(guess) for guess in guesses])

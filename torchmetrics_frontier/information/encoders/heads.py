@@ -62,6 +62,12 @@ def unwhiten(white: Tensor, whitening: Tensor) -> Tensor:
     return residuals
 
 
+def pick(log_probs: Tensor) -> Tensor:
+    """An index along the last dimension, which is kept."""
+    is_passed = log_probs[..., :-1].exp().cumsum(-1) < torch.rand_like(log_probs[..., :1])
+    return is_passed.sum(-1, keepdim=True)
+
+
 def as_levels(values: Tensor) -> Tensor:
     """Φ(v) in [0, 1), so that `(levels * b).long()` is one of b bins of equal standard normal probability."""
     levels: Tensor = torch.special.ndtr(values).clamp(max=1 - 1e-6)
@@ -83,7 +89,7 @@ class Histogram:
         return (chosen + self.num_bins.log() + standard_normal_log_density(values)).cumsum(1)
 
     def sample(self) -> Tensor:
-        bins = (self.log_probs - torch.empty_like(self.log_probs).exponential_().log()).argmax(2)
+        bins = pick(self.log_probs)[:, :, 0].minimum(self.num_bins - 1)
         levels = (bins + torch.rand(bins.shape, device=bins.device)) / self.num_bins
         values: Tensor = torch.special.ndtri(levels.clamp(1e-7, 1 - 1e-7))
         return values

@@ -22,8 +22,8 @@ class Regression:
     noise: StudentT
 
 
-def best_regression(task: Task) -> tuple[Regression, Tensor, Tensor]:
-    """The one that validates best, with the components and the leave-one-out guesses of the training pairs."""
+def regressions(task: Task) -> list[tuple[Regression, Tensor, Tensor]]:
+    """The best first, each with the components and the leave-one-out guesses of the training pairs."""
     fits, scores = [], []
     for view in (Standardized.fit(task.train.samples), NormalScores.fit(task.train.samples)):
         components, train_components = Components.fit(view, task.train.samples)
@@ -37,12 +37,12 @@ def best_regression(task: Task) -> tuple[Regression, Tensor, Tensor]:
             fits.append((Regression(name, components, ridge, noise), train_components, left_out))
             ratios = (noise.log_density(residuals) - chart.log_density(truth))[:, -1]
             scores.append(float(ratios.clamp(min=-1e3).nanmean()))
-    return fits[scores.index(max(scores))]
+    return [fits[index] for index in sorted(range(len(fits)), key=lambda index: -scores[index])]
 
 
 class LinearEncoder(Encoder):
     def fit(self, task: Task) -> TrainingCurve:
-        self.regression = best_regression(task)[0]
+        self.regression = regressions(task)[0][0]
         return TrainingCurve()
 
     def heads(self, samples: Tensor, prior: Prior) -> list[tuple[str, Head]]:

@@ -13,6 +13,9 @@ from torchmetrics_frontier.information.priors import Prior
 
 #: The least weight of the prior. No pair can score below its logarithm, −6.9.
 _PRIOR_WEIGHT = 1e-3
+_NEGLIGIBLE = 1e-4
+#: In nats. It is well below what float32 holds, so that no encoder can gain from the rounding of its latents.
+_MOST_PER_LATENT = 10.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Posterior:
     heads: list[tuple[str, Head]]
     log_weights: Tensor
     prior: Prior
+    count: int
 
     def log_ratio(self, latents: Tensor) -> Tensor:
         """The running log e(z|x) − log p(z), in shape (n, d). Columns before the last are NaN where unknown."""
@@ -29,7 +33,7 @@ class Posterior:
 
     def sample(self) -> Tensor:
         draws = [self.prior.charts[name].decode(head.sample().nan_to_num()) for name, head in self.heads]
-        count = len(draws[0])
+        count = self.count
         component = torch.multinomial(self.log_weights.exp(), count, replacement=True)
         return torch.stack([self.prior.sample(count), *draws])[component, torch.arange(count, device=component.device)]
 
@@ -58,5 +62,8 @@ def fit_mixture(encoder: Encoder, validation: Pairs, prior: Prior) -> tuple[Tens
     for _ in range(100):
         weights = (1 - _PRIOR_WEIGHT) * (ratios + weights.log()).softmax(1).mean(0)
         weights[0] += _PRIOR_WEIGHT
+    weights[1:] *= weights[1:] > _NEGLIGIBLE  # such a head would only cost time
+    weights /= weights.sum()
     scores = (ratios + weights.log()).logsumexp(1)
-    return weights.log(), float(scores.max() - math.log(_PRIOR_WEIGHT)), float(scores.mean())
+    ceiling = min(float(scores.max() - math.log(_PRIOR_WEIGHT)), _MOST_PER_LATENT * prior.dims)
+    return weights.log(), ceiling, float(scores.clamp(max=ceiling).mean())

@@ -48,7 +48,7 @@ class ModuleEncoder(nn.Module, Encoder):
 
 
 class ConvEncoder(ModuleEncoder):
-    """The encoder of Alemi and Fischer 2018: two strided convolutions and a hidden layer of 1,024 units.
+    """After the encoder of Alemi and Fischer 2018: two strided convolutions and a hidden layer of 1,024 units.
 
     The head is Beta for a uniform prior and Gaussian for any other.
     """

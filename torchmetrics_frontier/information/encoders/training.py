@@ -15,6 +15,8 @@ from torchmetrics_frontier.information.priors import Prior
 
 BATCH_SIZE = 128
 _MAX_HALVINGS = 6
+#: A network has nothing to learn if after so many steps and checks without a record, it has gained at most this share.
+_TRIAL_STEPS, _TRIAL_CHECKS, _NO_GAIN = 300, 4, 0.005
 Tensors = tuple[Tensor, ...]
 
 
@@ -80,15 +82,17 @@ def train(
     validation: Tensors,
     optimizer: torch.optim.Optimizer,
     task: Task,
+    is_noisy: bool = False,
 ) -> TrainingCurve:
     """Maximize the mean of `score`, and leave `network` at its best on `validation`.
 
-    The learning rate follows a cosine down to the step limit, and is halved on each plateau.
+    The learning rate follows a cosine down to the step limit, and is halved on each plateau. If the rate is so high
+    that the score `is_noisy` until it has fallen, training on fixed pairs stops only if it gains nothing at all.
     """
     is_fresh = task.draw is not None
     interval = max(1, min(task.max_steps // 20, 500 if is_fresh else 100))
     patience = max(5 if is_fresh else 2, math.ceil(100 / interval))
-    halvings, stalled, steps, scores = 0, 0, [0], [_validate(network, score, validation)]
+    is_done, halvings, stalled, steps, scores = False, 0, 0, [0], [_validate(network, score, validation)]
     best, parameters = copy.deepcopy(network.state_dict()), list(network.parameters())
 
     def rate(step: int) -> float:
@@ -118,13 +122,20 @@ def train(
             steps.append(step)
             scores.append(value)
             progress.set_postfix(nats=f"{max(scores):.2f}", refresh=False)
-            if stalled > 0 and stalled % patience == 0:
-                halvings += 1
-            if halvings == _MAX_HALVINGS:
+            if is_noisy and not is_fresh:
+                is_done = (
+                    step >= _TRIAL_STEPS
+                    and stalled >= _TRIAL_CHECKS
+                    and max(scores) - scores[0] <= _NO_GAIN * abs(scores[0])
+                )
+            else:
+                halvings += int(stalled > 0 and stalled % patience == 0)
+                is_done = halvings == _MAX_HALVINGS
+            if is_done:
                 break
     network.load_state_dict(best)
     network.eval().zero_grad()
-    return TrainingCurve(tuple(steps), tuple(scores), halvings == _MAX_HALVINGS)
+    return TrainingCurve(tuple(steps), tuple(scores), is_done)
 
 
 def _validate(network: nn.Module, score: Callable[..., Tensor], validation: Tensors) -> float:

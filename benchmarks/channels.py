@@ -1,0 +1,158 @@
+"""Generators whose true I(X;Z) is known. Each gives samples, latents and that value in nats."""
+
+from functools import partial
+
+import numpy as np
+from scipy import integrate, special, stats
+
+Channel = tuple[np.ndarray, np.ndarray, float]
+
+
+def linear_channel(n: int, latents: int, width: int, seed: int = 0, squash: bool = False) -> Channel:
+    """x = Az + noise for normal z, with gains over two decades. A sigmoid on x does not change the information."""
+    rng, noise = np.random.default_rng(seed), 0.1
+    gains = np.logspace(0.5, -1.5, latents)
+    outputs = np.linalg.qr(rng.standard_normal((width, latents))).Q
+    matrix = (outputs * gains) @ np.linalg.qr(rng.standard_normal((latents, latents))).Q
+    z = rng.standard_normal((n, latents))
+    x = z @ matrix.T + noise * rng.standard_normal((n, width))
+    if squash:
+        x = (1 + np.tanh(x / np.hypot(np.linalg.norm(matrix, axis=1), noise))) / 2
+    return x.astype(np.float32), z.astype(np.float32), float(np.log(np.hypot(1, gains / noise)).sum())
+
+
+def independent(n: int, seed: int = 0) -> Channel:
+    """Samples that ignore their normal latents."""
+    x, z = np.split(np.random.default_rng(seed).standard_normal((n, 72), np.float32), [64], 1)
+    return x, z, 0.0
+
+
+def memorizer(n: int, bits: int, seed: int = 0) -> Channel:
+    """The signs of the first `bits` of 16 normal latents choose a stored image."""
+    rng = np.random.default_rng(seed)
+    stored = rng.random((1 << bits, 784), np.float32)
+    z = rng.standard_normal((n, 16), np.float32)
+    return stored[((z[:, :bits] > 0) << np.arange(bits)).sum(1)], z, float(np.log(len(stored)))
+
+
+def rounded(n: int, latents: int, levels: int, seed: int = 0) -> Channel:
+    """Uniform latents, each rounded down to one of a few levels."""
+    z = np.random.default_rng(seed).uniform(-1, 1, (n, latents))
+    return ((z + 1) * levels // 2).astype(np.float32), z.astype(np.float32), float(latents * np.log(levels))
+
+
+def _turned(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return rows @ np.linalg.qr(rng.standard_normal((rows.shape[1],) * 2)).Q
+
+
+def _entropy(density: np.ndarray, grid: np.ndarray) -> float:
+    return float(integrate.trapezoid(special.entr(density), grid))
+
+
+def _noise_entropy(deviation: float) -> float:
+    return float(stats.norm(0, deviation).entropy())
+
+
+def _through_noise(function, deviation: float) -> float:
+    """I(f(z) + noise; z) for one standard normal z."""
+    values = function(special.ndtri((np.arange(4000) + 0.5) / 4000))
+    grid = np.linspace(values.min() - 6 * deviation, values.max() + 6 * deviation, 3000)
+    return _entropy(stats.norm.pdf(grid[:, None], values, deviation).mean(1), grid) - _noise_entropy(deviation)
+
+
+def folded(n: int, latents: int = 4, seed: int = 0) -> Channel:
+    """The sizes of rotated latents, without their signs. The posterior has 2^d modes."""
+    rng = np.random.default_rng(seed)
+    z, noise = rng.standard_normal((2, n, latents))
+    return np.abs(_turned(z, rng)) + 0.1 * noise, z, latents * _through_noise(np.abs, 0.1)
+
+
+def rotated_cuts(n: int, latents: int = 8, levels: int = 4, seed: int = 0) -> Channel:
+    """Rotated latents, each cut into equally likely levels."""
+    rng = np.random.default_rng(seed)
+    z = rng.standard_normal((n, latents))
+    return (levels * special.ndtr(_turned(z, rng))) // 1, z, latents * np.log(levels)
+
+
+def deep_channel(n: int, latents: int, width: int, seed: int = 0) -> Channel:
+    """Latents plus noise of s.d. 0.2, through three leaky layers and a wide tanh, which all lose nothing."""
+    rng = np.random.default_rng(seed)
+    z, noise = rng.standard_normal((2, n, latents))
+    hidden = z + 0.2 * noise
+    for _ in range(3):
+        hidden = _turned(hidden, rng)
+        hidden = stats.zscore(np.maximum(hidden, 0.3 * hidden))
+    return np.tanh(hidden @ rng.standard_normal((latents, width)) / latents**0.5), z, latents * np.log(1 + 0.2**-2) / 2
+
+
+def spiral(n: int, latents: int, seed: int = 0) -> Channel:
+    """Two columns follow their latents at correlation 0.8, turned by the row's mean square (Czyż et al. 2023)."""
+    z, x = np.random.default_rng(seed).standard_normal((2, n, latents))
+    first, second = (0.8 * z[:, :2] + 0.6 * x[:, :2]).T
+    angle = (first**2 + second**2 + np.square(x[:, 2:]).sum(1)) / latents
+    x[:, 0], x[:, 1] = first * np.cos(angle) - second * np.sin(angle), first * np.sin(angle) + second * np.cos(angle)
+    return x, z, -np.log(1 - 0.8**2)
+
+
+def student(n: int, seed: int = 0) -> Channel:
+    """A bivariate Cauchy, whose coordinates share only their scale. One is mapped to a normal latent."""
+    first, second, scale = np.random.default_rng(seed).standard_normal((3, n, 1))
+    return first / scale, special.ndtri(stats.cauchy.cdf(second / scale)), np.log(8 * np.pi) - 3
+
+
+def largest(n: int, seed: int = 0) -> Channel:
+    """The largest of ten latents chooses one of ten images."""
+    rng = np.random.default_rng(seed)
+    z = rng.standard_normal((n, 10))
+    return rng.random((10, 64))[z.argmax(1)], z, np.log(10)
+
+
+def waves(n: int, seed: int = 0) -> Channel:
+    """Sines of three of six rotated latents, with noise, mixed into 20 columns."""
+    rng = np.random.default_rng(seed)
+    z = rng.standard_normal((n, 6))
+    rows = np.sin(2.5 * _turned(z, rng)[:, :3]) + 0.1 * rng.standard_normal((n, 3))
+    return rows @ rng.standard_normal((3, 20)), z, 3 * _through_noise(lambda v: np.sin(2.5 * v), 0.1)
+
+
+def rings(n: int, seed: int = 0) -> Channel:
+    """The lengths of two pairs of latents, with noise. Each posterior is a ring."""
+    rng = np.random.default_rng(seed)
+    z = rng.standard_normal((n, 4))
+    of_one = _through_noise(lambda v: np.sqrt(-2 * special.log_ndtr(v)), 0.1)
+    return np.hypot(z[:, :2], z[:, 2:]) + 0.1 * rng.standard_normal((n, 2)), z, 2 * of_one
+
+
+def rectified(n: int, seed: int = 0) -> Channel:
+    """Twelve rotated latents through a ReLU, with noise, mixed into 100 columns."""
+    rng = np.random.default_rng(seed)
+    z, noise = rng.standard_normal((2, n, 12))
+    rows = (_turned(z, rng).clip(min=0) + 0.1 * noise) @ rng.standard_normal((12, 100))
+    return rows, z, 12 * _through_noise(lambda v: v.clip(min=0), 0.1)
+
+
+#: By name, a function of the number of pairs and a seed, the prior, and the share of the truth that the tests ask for.
+TUNED = {
+    "linear, 8 → 64": (partial(linear_channel, latents=8, width=64), "normal", 0.95),
+    "linear, 64 → 784": (partial(linear_channel, latents=64, width=784), "normal", 0.95),
+    "squashed, 8 → 64": (partial(linear_channel, latents=8, width=64, squash=True), "normal", 0.95),
+    "squashed, 64 → 784": (partial(linear_channel, latents=64, width=784, squash=True), "normal", 0.95),
+    "memorizer, 3 bits": (partial(memorizer, bits=3), "normal", 0.95),
+    "memorizer, 10 bits": (partial(memorizer, bits=10), "normal", 0.95),
+    "rounded, 8 latents, 4 levels": (partial(rounded, latents=8, levels=4), "uniform", 0.95),
+    "independent": (independent, "normal", 0.95),
+    "folded, 4 latents": (folded, "normal", 0.85),
+    "rotated cuts, 8 latents, 4 levels": (rotated_cuts, "normal", 0.8),
+    "deep, 8 → 64": (partial(deep_channel, latents=8, width=64), "normal", 0.85),
+    "deep, 16 → 128": (partial(deep_channel, latents=16, width=128), "normal", 0.7),
+    "spiral, 5 latents": (partial(spiral, latents=5), "normal", 0.88),
+    "spiral, 25 latents": (partial(spiral, latents=25), "normal", 0.85),
+    "student": (student, "normal", 0.75),
+}
+#: Written before the encoder was tuned, and not looked at until it was.
+SET_ASIDE = {
+    "the largest of ten latents": largest,
+    "waves of three latents": waves,
+    "two rings": rings,
+    "twelve rectified latents": rectified,
+}

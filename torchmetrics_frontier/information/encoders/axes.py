@@ -1,0 +1,51 @@
+"""A first guess of the axes along which the posterior falls apart into independent factors."""
+
+import torch
+from torch import Tensor
+
+from torchmetrics_frontier._runtime import linalg
+
+#: The residuals' second moments are regressed on so many inputs and their products.
+_NUM_INPUTS = 16
+#: As for the regression, so that an invertible generator's value stays finite.
+_NARROWEST = 1e-4
+_NUM_STEPS, _CLIP = 40, 4.0
+
+
+def independent_axes(residuals: Tensor, guesses: Tensor, inputs: Tensor) -> Tensor:
+    """Axes, as columns, along which the `residuals` have unit variance and are as independent as can be.
+
+    They jointly diagonalize the ways in which the covariance changes with the `inputs`, and that of the `guesses`.
+    Where that leaves a choice, they make the residuals least like a Gaussian, as independent component analysis does.
+    """
+    whitening = _whitening(residuals.double())
+    white = (residuals.double() @ whitening).clamp(-_CLIP, _CLIP)
+    leading = inputs[:, :_NUM_INPUTS].double()
+    leading = ((leading - leading.mean(0)) / leading.std(0).clamp(min=1e-9)).clamp(-_CLIP, _CLIP)
+    features = torch.cat([leading, (leading[:, :, None] * leading[:, None]).flatten(1)], 1)
+    squares, directions = linalg.principal_axes(features.sub_(features.mean(0)), torch.float64)
+    is_resolved = squares > 1e-6 * squares[0]
+    # Each entry of these has about unit noise.
+    changes = [
+        (white * column[:, None]).T @ white
+        for column in (features @ (directions[:, is_resolved] * squares[is_resolved].rsqrt())).T
+    ]
+    explained = (guesses.double() @ whitening).T.cov().reshape(white.shape[1], -1)
+    matrices = torch.stack([*changes, explained / (1 + explained.diagonal().mean()) * len(white) ** 0.5])
+
+    rotation = torch.linalg.eigh((matrices @ matrices).sum(0)).eigenvectors
+    for _ in range(_NUM_STEPS):
+        mapped, along = matrices @ rotation, white @ rotation
+        of_changes = (mapped * (mapped * rotation).sum(1, keepdim=True)).sum(0)
+        cubes = along.pow(3)
+        # Weighted by the ratio of the two statistics' noise.
+        of_tails = (white.T @ cubes - 3 * len(white) * rotation) * ((cubes * along).mean(0) - 3) / 6
+        left, _, right = torch.linalg.svd(of_changes + of_tails)
+        rotation = left @ right
+    return torch.as_tensor(whitening @ rotation, dtype=torch.float32)
+
+
+def _whitening(rows: Tensor) -> Tensor:
+    variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
+    whitening: Tensor = axes * variances.clamp(min=_NARROWEST**2).rsqrt()
+    return whitening
