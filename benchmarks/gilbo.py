@@ -11,7 +11,7 @@ from benchmarks.measuring import print_machine, row, table
 from examples.fashion_mnist import GAN, VAE, trained
 from torchmetrics_frontier import GILBO
 
-NUM_PAIRS, NUM_SEEDS = 10_000, 3
+NUM_PAIRS, NUM_SEEDS, CONV_STEPS = 10_000, 3, 500
 
 
 def timed(samples, latents, prior, **options):
@@ -44,22 +44,14 @@ def known_truths() -> None:
 
 
 def against_the_papers_encoder() -> None:
-    table("model", "default", "seconds", "conv", "seconds", "conv's steps")
+    table("model", "default", "seconds", "conv", "seconds")
     for build in (VAE, GAN):
         torch.manual_seed(0)
         model = trained(build(), max_epochs=4)
         with torch.no_grad():
             pairs = (*model.sample(NUM_PAIRS), model.prior)
-        default, seconds = timed(*pairs)
-        # Its schedule needs the number of steps in advance, so that grows until it has had ten times as long.
-        steps, conv_seconds = 100, 0.0
-        while conv_seconds < 10 * seconds:
-            conv, conv_seconds = timed(*pairs, encoder="conv", max_steps=steps)
-            if conv.training_curve.reached_plateau:
-                break
-            steps = round(steps * max(1.3, 14 * seconds / conv_seconds))
-        cells = f"{default.value:.2f}", f"{seconds:.1f}", f"{conv.value:.2f}", f"{conv_seconds:.0f}"
-        row(build.__name__, *cells, conv.training_curve.steps[-1])
+        runs = timed(*pairs), timed(*pairs, encoder="conv", max_steps=CONV_STEPS)
+        row(build.__name__, *(cell for report, seconds in runs for cell in (f"{report.value:.1f}", f"{seconds:.0f}")))
 
 
 if __name__ == "__main__":
