@@ -7,6 +7,8 @@ from typing import Any
 
 from torch.utils.data import default_collate
 
+from torchmetrics_frontier.data.pictures import is_pil
+
 Finder = Callable[[Any], Any]
 _DIGESTED_VALUES = 4093
 
@@ -46,7 +48,7 @@ def digest(batch: Any) -> str:
     if isinstance(batch, Mapping | list | tuple):
         parts = map(digest, batch.values() if isinstance(batch, Mapping) else batch)
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
-    if hasattr(batch, "getbands"):
+    if is_pil(batch):
         return hashlib.sha256(batch.tobytes()).hexdigest()
     if hasattr(batch, "flatten"):
         values = batch.flatten()
