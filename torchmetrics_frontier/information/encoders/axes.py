@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier.information.encoders.regression import NARROWEST
 
 #: The residuals' second moments are regressed on so many inputs and their products.
 _NUM_INPUTS = 16
-#: As for the regression, so that an invertible generator's value stays finite.
-_NARROWEST = 1e-4
 _NUM_STEPS, _CLIP = 40, 4.0
 
 
@@ -47,5 +46,5 @@ def independent_axes(residuals: Tensor, guesses: Tensor, inputs: Tensor) -> Tens
 
 def _whitening(rows: Tensor) -> Tensor:
     variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
-    whitening: Tensor = axes * variances.clamp(min=_NARROWEST**2).rsqrt()
+    whitening: Tensor = axes * variances.clamp(min=NARROWEST**2).rsqrt()
     return whitening

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,12 +20,22 @@ from torchmetrics_frontier.information.priors import Prior
 
 #: With more latents, the pairs are too few to learn each one's shape.
 _MAX_SHAPED_DIMS = 32
-#: The shaper starts from a good location and good axes, and needs only this share of the steps.
-_SHAPERS_STEPS = 1 / 3
 #: No pair scores much below the prior in the final mixture, so such a pair must not steer the shape either.
 _LOWEST_SCORE = -7.0
+
+
+class _Regimen(NamedTuple):
+    learning_rate: float
+    weight_decay: float
+    share_of_steps: float
+
+
 #: A high rate and a strong decay find simple functions, which a few thousand pairs can pin down.
-_LEARNING_RATE, _WEIGHT_DECAY = 1e-2, 0.4
+_FOR_DEEP_REFINER = _Regimen(1e-2, 0.4, 1.0)
+#: A decoder of images leaves its latents in many small components. A wide, shallow network reads those better.
+_FOR_WIDE_REFINER = _Regimen(3e-3, 1.5, 1.0)
+#: The shaper starts from a good location and good axes, and needs fewer steps.
+_FOR_SHAPER = _Regimen(1e-2, 0.4, 1 / 3)
 
 
 @dataclass(frozen=True)
@@ -37,10 +48,15 @@ class _Lessons:
     validation: Reading
 
     def teach(
-        self, model: Refiner | Shaper, guess: Callable[[Reading], Tensor], score: Callable[..., Tensor], steps: int
+        self,
+        model: Refiner | Shaper,
+        guess: Callable[[Reading], Tensor],
+        score: Callable[..., Tensor],
+        regimen: _Regimen,
     ) -> TrainingCurve:
         """`score` takes the inputs, the `guess`, the latents in their chart, and the prior's log-density there."""
-        task, chart = replace(self.task, max_steps=steps), self.task.prior.charts[self.reader.linear.chart]
+        task = replace(self.task, max_steps=max(1, round(self.task.max_steps * regimen.share_of_steps)))
+        chart = task.prior.charts[self.reader.linear.chart]
 
         def prepare(reading: Reading, latents: Tensor) -> Tensors:
             values = chart.encode(latents)
@@ -48,10 +64,10 @@ class _Lessons:
 
         batches = task.batches(prepare(self.training, task.train.latents), lambda x, z: prepare(self.reader(x), z))
         groups = [
-            {"params": model.network.parameters(), "weight_decay": 0.0 if task.draw else _WEIGHT_DECAY},
+            {"params": model.network.parameters(), "weight_decay": 0.0 if task.draw else regimen.weight_decay},
             {"params": model.parameters(recurse=False), "weight_decay": 0.0},
         ]
-        optimizer = torch.optim.AdamW(groups, _LEARNING_RATE, fused=True)
+        optimizer = torch.optim.AdamW(groups, regimen.learning_rate, fused=True)
         validation = prepare(self.validation, task.validation.latents)
         return train(model, score, batches, validation, optimizer, task, is_noisy=True)
 
@@ -87,13 +103,23 @@ class DefaultEncoder(Encoder):
         )
 
     def _fit_refiner(self, lessons: _Lessons) -> TrainingCurve:
-        inputs = lessons.training.inputs
-        self.refiner = refiner = Refiner(inputs.shape[1], self.reader.linear.noise).to(inputs.device)
+        """Where there are two candidates, the validation pairs choose."""
+        reader = self.reader
 
-        def score(inputs: Tensor, guess: Tensor, values: Tensor, log_prior: Tensor) -> Tensor:
-            return refiner.forward(inputs, guess).log_density(values)[:, -1] - log_prior
+        def fit(emphasis: Tensor, width: int, depth: int, regimen: _Regimen) -> tuple[Refiner, TrainingCurve]:
+            refiner = Refiner(emphasis, width, depth, reader.linear.noise).to(emphasis.device)
 
-        return lessons.teach(refiner, lambda reading: reading.guess, score, lessons.task.max_steps)
+            def score(inputs: Tensor, guess: Tensor, values: Tensor, log_prior: Tensor) -> Tensor:
+                return refiner.forward(inputs, guess).log_density(values)[:, -1] - log_prior
+
+            return refiner, lessons.teach(refiner, lambda reading: reading.guess, score, regimen)
+
+        fits = [fit(torch.ones_like(reader.sizes), width=128, depth=3, regimen=_FOR_DEEP_REFINER)]
+        # The two differ in how they overfit, which fresh pairs rule out.
+        if reader.has_more_components and lessons.task.draw is None:
+            fits.append(fit(reader.half_whitening(), width=256, depth=2, regimen=_FOR_WIDE_REFINER))
+        self.refiner, curve = max(fits, key=lambda fit: max(fit[1].scores))
+        return curve
 
     def _fit_shaper(self, lessons: _Lessons) -> TrainingCurve:
         def location(reading: Reading) -> Tensor:
@@ -108,7 +134,7 @@ class DefaultEncoder(Encoder):
             ratios = shaper.forward(inputs, guess).log_total(values) - log_prior
             return torch.nn.functional.softplus(ratios - _LOWEST_SCORE) + _LOWEST_SCORE
 
-        return lessons.teach(shaper, location, score, max(1, round(task.max_steps * _SHAPERS_STEPS)))
+        return lessons.teach(shaper, location, score, _FOR_SHAPER)
 
     def _in_normal_chart(self, reading: Reading, prior: Prior) -> Tensor:
         guesses = [reading.of_ridge, reading.of_neighbours]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchmetrics_frontier.information.encoders.linear import Regression, regressions
 from torchmetrics_frontier.information.encoders.regression import Neighbours
@@ -16,6 +17,8 @@ _NUM_COMPONENTS, _NUM_OTHER_COMPONENTS = 128, 2
 #: Next to a guess of unit size for each latent: all components together, and the logarithm of their length, which a
 #: network would need many pairs to work out. Larger components overfit, and smaller ones hide what the guess lacks.
 _SIZE_OF_COMPONENTS, _SIZE_OF_LENGTH = 0.6, 2.0
+#: The components together are this much larger when they are half whitened.
+_GROWTH_WHEN_WHITENED = 2.5
 
 
 class Reading(NamedTuple):
@@ -29,7 +32,7 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader:
-    """The components keep their relative sizes, since enlarging the small ones makes the networks overfit.
+    """The components keep their relative sizes, since enlarging the small ones makes a network overfit noisy samples.
 
     The `sizes` and `centres` bring the parts of the inputs to their scales.
     """
@@ -73,6 +76,17 @@ class Reader:
         components = self.linear.components(samples)
         leading, of_ridge = components[:, :_NUM_COMPONENTS].float(), self.linear.ridge(components)
         return self._reading(samples, leading, of_ridge, self.neighbours(leading))
+
+    @property
+    def has_more_components(self) -> bool:
+        """Whether the samples have more components than the networks see, as images do."""
+        return len(self.linear.components.squares) > _NUM_COMPONENTS
+
+    def half_whitening(self) -> Tensor:
+        """Factors for the inputs that make the small components visible without drowning the large ones."""
+        squares = self.linear.components.squares[:_NUM_COMPONENTS]
+        factors = _GROWTH_WHEN_WHITENED * (squares.sum() / squares.sqrt().sum() / squares.sqrt()).sqrt()
+        return pad(factors.float(), (0, len(self.sizes) - len(factors)), value=1.0)
 
     def _reading(self, samples: Tensor, leading: Tensor, of_ridge: Tensor, of_neighbours: Tensor) -> Reading:
         guess = torch.where(self.trusts_neighbours, of_neighbours, of_ridge)

@@ -11,7 +11,7 @@ from torchmetrics_frontier.information.encoders.heads import StudentT, student_l
 #: With more latents than this, no d × d matrix is formed.
 MAX_COUPLED_DIMS = 1024
 #: The narrowest encoding, as a share of the latents' spread. It keeps an invertible generator's value finite.
-_NARROWEST = 1e-4
+NARROWEST = 1e-4
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Neighbours:
 
 def fit_student(residuals: Tensor, held_out: Tensor, spread: Tensor) -> StudentT:
     """A centred t with the shape of `residuals`, and the shrinkage, size and tails that suit `held_out` best."""
-    dims, floor = residuals.shape[1], (_NARROWEST * spread.double()).square()
+    dims, floor = residuals.shape[1], (NARROWEST * spread.double()).square()
     lengths = (residuals / spread).norm(dim=1, keepdim=True)
     clipped = (residuals * (2 * linalg.quantile(lengths, 0.9) / lengths).nan_to_num(1.0).clamp(max=1.0)).double()
     variances = clipped.square().mean(0) + floor
