@@ -8,6 +8,11 @@ from torchmetrics_frontier._runtime.devices import block_size
 
 #: Coordinates are clamped to this, so that squared distances stay within float32.
 FARTHEST = 1e15
+_HAS_BOTH_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+#: In multiplications. Below this, preparing a product for oneDNN takes longer than it saves.
+_LARGE_PRODUCT = 2**23
+#: Power steps pay from this rank on, and give about this share of their axes accurately.
+_MIN_POWER_RANK, _TRUSTED_SHARE = 128, 0.8
 
 
 def quantile(values: Tensor, level: float) -> Tensor:
@@ -16,16 +21,35 @@ def quantile(values: Tensor, level: float) -> Tensor:
 
 
 def product(rows: Tensor, matrix: Tensor) -> Tensor:
-    """`rows @ matrix`, rounded alike wherever a row stands. For some odd widths MKL rounds by the output's address."""
+    """`rows @ matrix`, rounded alike wherever a row stands."""
     width = matrix.shape[-1]
+    is_plain = matrix.ndim == 2 and rows.device.type == "cpu" and rows.dtype == torch.float32
+    if _HAS_BOTH_LIBRARIES and is_plain and rows.numel() * width >= _LARGE_PRODUCT:
+        # On AMD's processors MKL reaches as little as half of oneDNN's speed. This is torch's public door to oneDNN.
+        image, kernel = rows.contiguous()[None, :, None].permute(0, 3, 1, 2), matrix.T[:, :, None, None]
+        return torch.mkldnn_convolution(image, kernel, None, (0, 0), (1, 1), (1, 1), 1)[0, :, :, 0].T
+    # For some odd widths MKL rounds by the output's address.
     return (rows @ pad(matrix, (0, -width % 16)))[..., :width]
 
 
 def group_sums(rows: Tensor, groups: Tensor, num_groups: int, weights: Tensor) -> Tensor:
     """The weighted sum of the rows of each group. Unlike `index_add_`, a bag adds in a fixed order on every device."""
-    ordered, order = groups.sort(stable=True)
-    offsets = torch.searchsorted(ordered, torch.arange(num_groups, device=groups.device))
-    return embedding_bag(order, rows, offsets, mode="sum", per_sample_weights=weights[order])
+    order = stable_order(groups, num_groups)
+    offsets = torch.searchsorted(groups.index_select(0, order), torch.arange(num_groups, device=groups.device))
+    return embedding_bag(order, rows, offsets, mode="sum", per_sample_weights=weights.index_select(0, order))
+
+
+def stable_order(groups: Tensor, num_groups: int) -> Tensor:
+    if groups.device.type == "cpu" and num_groups <= 2**15:  # NumPy sorts 16 bits by counting, ten times as fast
+        return torch.from_numpy(groups.short().numpy().argsort(kind="stable"))
+    return groups.argsort(stable=True)
+
+
+def group_squares(rows: Tensor, groups: Tensor, num_groups: int, weights: Tensor) -> Tensor:
+    """Like `group_sums` of the squares, which are never all held at once."""
+    size = 4 * block_size(rows.shape[1], rows.device)
+    parts = zip(*(whole.split(size) for whole in (rows, groups, weights)), strict=True)
+    return torch.stack([group_sums(part.square(), index, num_groups, own) for part, index, own in parts]).sum(0)
 
 
 def group_means(rows: Tensor, groups: Tensor, num_groups: int) -> Tensor:
@@ -34,9 +58,10 @@ def group_means(rows: Tensor, groups: Tensor, num_groups: int) -> Tensor:
     return group_sums(rows, groups, num_groups, rows.new_ones(len(rows))) / counts[:, None]
 
 
-def principal_axes(rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def principal_axes(rows: Tensor, dtype: torch.dtype, share: float = 1.0) -> tuple[Tensor, Tensor]:
     """The descending sums of squares of centred `rows` along their principal axes, and the axes as columns.
 
+    With a `share` below 1, they end with the axis at which that share of the squares is reached.
     Products are taken in `dtype`. The decomposition is in float64, so that its rounding, which depends on the
     number of threads, vanishes from a float32 result.
     """
@@ -45,13 +70,34 @@ def principal_axes(rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     gram = tall.new_zeros(tall.shape[1], tall.shape[1], dtype=torch.promote_types(dtype, torch.float32))
     for block in tall.split(4096):
         converted = block.to(dtype)
-        for start in range(0, len(gram), 256):  # `eigh` reads only the lower triangle
-            gram[start:, start : start + 256] += converted[:, start:].T @ converted[:, start : start + 256]
-    squares, axes = torch.linalg.eigh(gram.double())
-    squares, axes = squares.flip(0).clamp(min=0), axes.flip(1)
+        for start in range(0, len(gram), 128):  # `eigh` reads only the lower triangle
+            gram[start:, start : start + 128] += converted[:, start:].T @ converted[:, start : start + 128]
+    squares, axes = _descending(gram.double()) if share == 1 else _leading(gram.double(), share)
     if is_wide:
         axes = torch.nn.functional.normalize(rows.T @ axes.to(rows.dtype), dim=0)
     return squares, axes.to(rows.dtype)
+
+
+def _descending(gram: Tensor) -> tuple[Tensor, Tensor]:
+    squares, axes = torch.linalg.eigh(gram)
+    return squares.flip(0).clamp(min=0), axes.flip(1)
+
+
+def _leading(gram: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """The leading axes of real features lie well within a quarter of all dimensions, which power steps find fast."""
+    gram, rank = gram.tril() + gram.tril(-1).T, len(gram) // 4
+
+    def count(squares: Tensor) -> int:
+        return int((squares.cumsum(0) < share * gram.trace()).sum()) + 1
+
+    if rank >= _MIN_POWER_RANK:
+        basis = torch.randn(len(gram), rank, generator=torch.Generator().manual_seed(0), device="cpu").to(gram)
+        basis = torch.linalg.qr(gram @ (gram @ basis)).Q
+        squares, axes = _descending(basis.T @ gram @ basis)
+        if count(squares) <= _TRUSTED_SHARE * rank:
+            return squares[: count(squares)], basis @ axes[:, : count(squares)]
+    squares, axes = _descending(gram)
+    return squares[: count(squares)], axes[:, : count(squares)]
 
 
 def leading_subspace(rows: Tensor, rank: int, generator: torch.Generator) -> Tensor:
@@ -77,17 +123,16 @@ def as_queries(points: Tensor, dtype: torch.dtype) -> Tensor:
 def as_targets(points: Tensor, dtype: torch.dtype) -> Tensor:
     """The right factor for `as_queries`."""
     lifted = as_queries(points, dtype)
-    return torch.cat([-2 * lifted[:, :-4], lifted[:, -2:], lifted[:, -4:-2]], 1).T.contiguous()
+    return torch.cat([-2 * lifted[:, :-4], lifted[:, -2:], lifted[:, -4:-2]], 1).T
 
 
 def nearest(queries: Tensor, targets: Tensor) -> Tensor:
     """The index of each query's nearest target, without holding all distances at once."""
-    size = max(256, block_size(targets.shape[1] // 2 + 1, queries.device))
+    size = max(512, block_size(targets.shape[1], queries.device))
     # Allocated once: small results between the large products would keep the heap from reusing their memory.
     indices = torch.empty(len(queries), dtype=torch.int64, device=queries.device)
-    distances = queries.new_empty(min(size, len(queries)), targets.shape[1])
     for block, result in zip(queries.split(size), indices.split(size), strict=True):
-        result.copy_(argmin(torch.matmul(block, targets, out=distances[: len(block)])))
+        result.copy_(argmin(product(block, targets)))
     return indices
 
 

@@ -133,7 +133,7 @@ def _with_conditions(evaluation: Evaluation, sample: Sample) -> Evaluation:
 
 
 def _better(fine: Tally, coarse: Tally) -> Tally:
-    return fine if finds_more(as_runs(fine), as_runs(coarse)) else coarse
+    return fine if fine is coarse or finds_more(as_runs(fine), as_runs(coarse)) else coarse
 
 
 def _fit_and_count(quantizer: Quantizer, sample: Sample, plan: Plan) -> tuple[FittedQuantizer, Tally]:

@@ -152,12 +152,16 @@ class Rows:
         return output
 
     def take(self, positions: Integers) -> Tensor:
-        """The flattened rows at ascending `positions`."""
-        starts = np.cumsum([0, *map(len, self.batches)])
-        bounds = np.searchsorted(positions, starts)
-        within = torch.from_numpy(positions - np.repeat(starts[:-1], np.diff(bounds))).to(self.first.device)
+        """The flattened rows at `positions`."""
+        starts, order = np.cumsum([0, *map(len, self.batches)]), np.argsort(positions, kind="stable")
+        bounds, is_ascending = np.searchsorted(positions[order], starts), bool((np.diff(positions) >= 0).all())
+        within = positions[order] - np.repeat(starts[:-1], np.diff(bounds))
+        sources, slots = torch.from_numpy(np.stack([within, order])).to(self.first.device)
         output = allocate((len(positions), self.width), self.first.dtype, self.first.device)
         for batch, low, high in zip(self.batches, bounds[:-1], bounds[1:], strict=True):
-            if high > low:
-                torch.index_select(batch.reshape(len(batch), -1), 0, within[low:high], out=output[low:high])
+            flat = batch.reshape(len(batch), -1)
+            if is_ascending and high > low:
+                torch.index_select(flat, 0, sources[low:high], out=output[low:high])
+            elif high > low:
+                output.index_copy_(0, slots[low:high], flat.index_select(0, sources[low:high]))
         return output

@@ -1,33 +1,52 @@
 """Weighted Lloyd steps from random distinct rows, on the rows' device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier._runtime.devices import block_size
-from torchmetrics_frontier.data.hashing import Keys
+from torchmetrics_frontier.data.hashing import Keys, find
 from torchmetrics_frontier.data.rows import Integers, Rows
 from torchmetrics_frontier.quantization.geometric import GeometricQuantizer
 from torchmetrics_frontier.quantization.protocol import Plan
 from torchmetrics_frontier.quantization.sampling import Sample
+from torchmetrics_frontier.quantization.shortlists import MIN_CENTRES, Shortlists
 
 #: The estimate settles long before the centres do.
 _NUM_STEPS = 6
+#: Maps centres to the index of each point's nearest.
+Search = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Voronoi:
-    """The cells of the nearest centre. `targets` holds each run's centres, as `linalg.as_targets` gives them."""
+    """The cells of the nearest centre. `targets` holds each run's centres, as `linalg.as_targets` gives them.
+
+    A fit that saw all rows has placed them too: those with the `sorted_keys` lie in the `known_cells` of each run.
+    """
 
     targets: Tensor
+    sorted_keys: Keys
+    known_cells: NDArray[np.int32]
 
     @property
     def num_cells(self) -> int:
         return self.targets.shape[2]
 
     def predict(self, points: Rows, keys: Keys) -> Integers:
+        index = find(self.sorted_keys, keys)
+        is_known = index < len(self.sorted_keys)
+        cells = np.empty((len(self.targets), len(keys)), np.int64) if is_known.all() else self._search(points)
+        cells[:, is_known] = self.known_cells[:, index[is_known]]
+        return cells
+
+    def _search(self, points: Rows) -> Integers:
         targets = self.targets.to(points.first.device)
 
         def assign(block: Tensor) -> Tensor:
@@ -54,15 +73,30 @@ class KMeans(GeometricQuantizer):
         # Exponential races draw rows in proportion to their weights, without replacement.
         races = torch.empty(plan.num_runs, len(points), device="cpu").exponential_(generator=plan.generator(1))
         starts = (races.to(points.device) / weights).argsort(stable=True)[:, : plan.num_cells]
-        runs = [lloyd(points, weights, points[start], _NUM_STEPS, dtype)[0] for start in starts]
-        return Voronoi(torch.stack([linalg.as_targets(centres, dtype) for centres in runs]))
+        known = np.argsort(sample.keys) if sample.is_complete else np.empty(0, np.int64)
+        targets, known_cells = [], np.empty((plan.num_runs, len(known)), np.int32)
+        for start, cells in zip(starts, known_cells, strict=True):
+            nearest = search_from(points, points[start], dtype)
+            centres = lloyd(points, weights, points[start], _NUM_STEPS, nearest)[0]
+            targets.append(linalg.as_targets(centres, dtype).T)
+            if sample.is_complete:
+                cells[:] = nearest(centres).cpu().numpy()[known]
+        return Voronoi(torch.stack(targets).mT, sample.keys[known], known_cells)
 
 
-def lloyd(points: Tensor, weights: Tensor, centres: Tensor, steps: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The centres after some steps with distances in `dtype`, and the cells that they are the means of."""
-    queries, ones = linalg.as_queries(points, dtype), points.new_ones(len(points), 1)
+def search_from(points: Tensor, starts: Tensor, dtype: torch.dtype) -> Search:
+    """For centres that begin at `starts`. On an accelerator, one large product beats many small ones."""
+    if points.device.type == "cpu" and len(starts) >= MIN_CENTRES:
+        return Shortlists.of(points, starts).nearest
+    queries = linalg.as_queries(points, dtype)
+    return lambda centres: linalg.nearest(queries, linalg.as_targets(centres, dtype))
+
+
+def lloyd(points: Tensor, weights: Tensor, centres: Tensor, steps: int, nearest: Search) -> tuple[Tensor, Tensor]:
+    """The centres after some steps, and the cells that they are the means of."""
+    with_ones = pad(points, (0, 1), value=1.0)
     for _ in range(steps):
-        cells = linalg.nearest(queries, linalg.as_targets(centres, dtype))
-        sums, totals = (linalg.group_sums(values, cells, len(centres), weights) for values in (points, ones))
+        cells = nearest(centres)
+        sums, totals = linalg.group_sums(with_ones, cells, len(centres), weights).tensor_split([-1], 1)
         centres = torch.where(totals > 0, sums / totals, centres)
     return centres, cells

@@ -39,13 +39,13 @@ class Affine:
         device = rows.first.device
         basis = None if self.basis is None else self.basis.to(device, self._point_dtype)
         local = replace(self, centre=self.centre.to(device), scale=self.scale.to(device), basis=basis)
-        return Rows([rows.map(local.apply, max(256, devices.block_size(rows.width, device)))])
+        return Rows([rows.map(local.apply, max(1024, devices.block_size(rows.width, device)))])
 
     def apply(self, block: Tensor) -> Tensor:
         block = _unit_length(block) if self.unit_length else block
         # Halving keeps the difference of any two floats finite.
         points = torch.add(self.centre / -2, block, alpha=0.5).mul_(self.scale).to(self._point_dtype)
-        points = points if self.basis is None else points @ self.basis
+        points = points if self.basis is None else linalg.product(points, self.basis)
         return points.nan_to_num_(linalg.FARTHEST).clamp_(-linalg.FARTHEST, linalg.FARTHEST)
 
     @property
@@ -112,9 +112,8 @@ def _unit_length_pca(rows: Tensor, weights: Tensor, plan: Plan) -> Affine:
     sums = [(block * part).sum(0) for block, part in zip(rows.split(256), weights.split(256), strict=True)]
     centre = torch.stack(sums).sum(0) / weights.sum()
     rows.sub_(centre).mul_(weights.sqrt())
-    squares, axes = linalg.principal_axes(rows, devices.fastest_dtype(rows.device))
-    width = int((squares.cumsum(0) < _EXPLAINED * squares.sum()).sum()) + 1
-    return Affine(centre, centre.new_ones(()), axes[:, :width].contiguous(), unit_length=True)
+    axes = linalg.principal_axes(rows, devices.fastest_dtype(rows.device), _EXPLAINED)[1]
+    return Affine(centre, centre.new_ones(()), axes.T.contiguous().T, unit_length=True)
 
 
 def _unit_length(rows: Tensor) -> Tensor:

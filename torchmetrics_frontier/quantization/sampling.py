@@ -15,7 +15,7 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.hashing import Keys, find, priorities
-from torchmetrics_frontier.data.rows import Floats, Integers, allocate
+from torchmetrics_frontier.data.rows import Floats, Integers, Rows, allocate
 from torchmetrics_frontier.data.sample_sets import SampleSets
 
 Fitted = TypeVar("Fitted")
@@ -58,24 +58,24 @@ class Sample:
         """The same choice of rows from `sets`, such as their projections."""
         return replace(self, sets=sets)
 
-    def _own_rows(self) -> list[tuple[Integers, Tensor]]:
-        parts, wanted = [], np.flatnonzero(self.owners == self.world.rank)
+    def _own_rows(self) -> Tensor | None:
+        """Those that this rank owns, in the sample's order."""
+        keys, held = self.keys[self.owners == self.world.rank], Rows()
+        positions = np.full(len(keys), -1)
         for shard in (rows.shard for rows in self.sets.values()):
-            index = find(shard.distinct, self.keys[wanted])
-            is_here = index < len(shard.distinct)
-            if is_here.any():
-                positions = shard.positions[index[is_here]]
-                order = np.argsort(positions)
-                parts.append((wanted[is_here][order], shard.rows.take(positions[order])))
-            wanted = wanted[~is_here]
-        return parts
+            in_shard = np.append(shard.positions + len(held), -1)[find(shard.distinct, keys)]
+            positions = np.where(positions < 0, in_shard, positions)
+            held = Rows([*held.batches, *shard.rows.batches], (held or shard.rows).layout)
+        return held.take(positions) if len(keys) else None
 
-    def _assembled(self, by_rank: list[list[tuple[Integers, Tensor]]]) -> Tensor:
-        parts = [part for parts in by_rank for part in parts]
-        like = parts[0][1]
-        sample = allocate((len(self.keys), like.shape[1]), like.dtype, like.device)
-        for slots, rows in parts:
-            sample.index_copy_(0, torch.from_numpy(slots).to(like.device), rows)
+    def _assembled(self, by_rank: list[Tensor | None]) -> Tensor:
+        parts = {rank: rows for rank, rows in enumerate(by_rank) if rows is not None}
+        first = next(iter(parts.values()))
+        if len(parts) == 1:
+            return first
+        sample = allocate((len(self.keys), first.shape[1]), first.dtype, first.device)
+        for rank, rows in parts.items():
+            sample.index_copy_(0, torch.from_numpy(np.flatnonzero(self.owners == rank)).to(first.device), rows)
         return sample
 
 

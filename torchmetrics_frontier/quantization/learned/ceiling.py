@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier.data.rows import Floats
 from torchmetrics_frontier.quantization.learned.task import NUM_FOLDS, Task, without_each_fold
 
@@ -36,9 +37,11 @@ class Ceiling:
     @classmethod
     def fit(cls, task: Task) -> "Ceiling":
         rows = task.views.coordinates
-        powers, sides = (rows.new_ones(len(rows), 1), rows, rows.square()), []
+        ones, sides = rows.new_ones(len(rows), 1), []
         for weights in (task.real, task.fake):
-            sides.append(torch.stack(torch.broadcast_tensors(*(task.sums_by_fold(p, weights) for p in powers)), 1))
+            squares = linalg.group_squares(rows, task.folds, NUM_FOLDS, weights)
+            powers = task.sums_by_fold(ones, weights).expand_as(squares), task.sums_by_fold(rows, weights), squares
+            sides.append(torch.stack(powers, 1))
         by_fold = torch.stack(sides, 2)
         whole, jackknifed = (_blurred(sums.double()) for sums in (by_fold.sum(0)[None], without_each_fold(by_fold)))
         return cls(float(whole), float(jackknifed.nan_to_num(1.0).std(correction=0)) * math.sqrt(NUM_FOLDS - 1))

@@ -1,11 +1,13 @@
 """Puts all columns on one scale, so that each counts whatever its unit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.rows import allocate_like
 
 #: Enough rows for a 99th percentile, at which the deviations are cut off.
@@ -44,8 +46,11 @@ class Columns:
         return cls(centre, torch.where(deviation > 0, deviation, torch.inf), weights)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        standardized = torch.add(-self.centre, rows, alpha=0.5, out=allocate_like(rows)).div_(self.deviation)
-        return standardized.clamp_(-_FARTHEST, _FARTHEST).mul_(self.weights)
+        result, shift = allocate_like(rows), -self.centre
+        for block, standardized in _cached_blocks(rows, result):
+            torch.add(shift, block, alpha=0.5, out=standardized).div_(self.deviation)
+            standardized.clamp_(-_FARTHEST, _FARTHEST).mul_(self.weights)
+        return result
 
 
 @dataclass(frozen=True)
@@ -69,5 +74,14 @@ class Bends:
         return cls(ends, slopes, 1 / (roots - slopes * probed).std(0).clamp(min=0.01))
 
     def __call__(self, centred: Tensor) -> Tensor:
-        roots = torch.sub(centred, self.ends, out=allocate_like(centred)).abs_().sqrt_()
-        return roots.addcmul_(centred, -self.slopes).mul_(self.scales)
+        result = allocate_like(centred)
+        for block, roots in _cached_blocks(centred, result):
+            torch.sub(block, self.ends, out=roots).abs_().sqrt_()
+            roots.addcmul_(block, self.slopes, value=-1).mul_(self.scales)
+        return result
+
+
+def _cached_blocks(rows: Tensor, result: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Several passes over one block cost little more than one, since it stays in the cache."""
+    size = block_size(rows.shape[1], rows.device)
+    return zip(rows.split(size), result.split(size), strict=True)

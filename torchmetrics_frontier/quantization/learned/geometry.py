@@ -1,5 +1,6 @@
 """Views of the rows that were fitted without a look at their sides."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -9,7 +10,7 @@ from torch.nn.functional import one_hot
 
 from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier.data.layout import Layout
-from torchmetrics_frontier.data.rows import allocate_like
+from torchmetrics_frontier.data.rows import allocate, allocate_like
 from torchmetrics_frontier.quantization.learned.columns import Bends, Columns
 from torchmetrics_frontier.quantization.learned.dependence import Dependence, Pairs, fit_dependence, whitening_for
 from torchmetrics_frontier.quantization.learned.hierarchy import Frames, cells_of, centres_at_all_scales
@@ -116,7 +117,7 @@ class Geometry:
         columns = scaling(rows)
         mean = columns.mean(0)
         variances, principal = _principal_axes(columns.sub_(mean), generator)
-        leading = columns @ principal[:, :_NUM_LEADING]
+        leading = linalg.product(columns, principal[:, :_NUM_LEADING])
         centres = centres_at_all_scales(leading)
         cells = cells_of(leading, centres)
 
@@ -125,8 +126,9 @@ class Geometry:
         shares = cells[-1].bincount(minlength=len(means)) / len(rows)
         deviations, rotation = _axes_within_cells(variances[kept], means, shares)
         within, to_leading = principal[:, kept] @ rotation, rotation[:_NUM_LEADING].T
-        coordinates = columns @ within
-        frames = [Frames.fit(coordinates[:, :_NUM_LOCAL], i, len(c)) for i, c in zip(cells, centres, strict=True)]
+        coordinates = linalg.product(columns, within)
+        local = coordinates[:, :_NUM_LOCAL].contiguous()
+        frames = [Frames.fit(local, index, len(scale)) for index, scale in zip(cells, centres, strict=True)]
 
         maps = principal, variances, within, to_leading, means @ rotation, deviations, centres, frames
         dependence = None
@@ -158,9 +160,10 @@ class Geometry:
         everywhere = torch.zeros_like(cells[0])
         blocks = [Block(view, [view.shape[1]], everywhere) for view in (columns, self.bends(columns), bands)]
         blocks += [Block(view, _widths(_STRETCHES, view.shape[1]), everywhere) for view in (whitened, residuals)]
+        local = coordinates[:, :_NUM_LOCAL].contiguous()
         for frames, index in zip(self.frames, cells, strict=True):
-            moments, num_cells = _local_moments(frames(coordinates[:, :_NUM_LOCAL], index)), len(frames.means)
-            blocks.append(Block(torch.cat(moments, 1), [part.shape[1] for part in moments], index, num_cells))
+            num_cells = len(frames.means)
+            blocks.append(Block(*_local_moments(frames(local, index)), index, num_cells))
             blocks.append(Block(leading.new_ones(len(index), 1), [1], index, num_cells, counts_rows=True))
         if self.dependence is None:
             return Views(columns, leading, coordinates, residuals, bands, blocks, conditions, conditions)
@@ -222,15 +225,26 @@ def _blocks_of_pairs(pairs: Pairs, whitened: Tensor, places: Tensor) -> list[Blo
     ]
 
 
-def _local_moments(white: Tensor) -> list[Tensor]:
-    clipped = white.clamp(-_LOCAL_CLIP, _LOCAL_CLIP)
-    return [clipped, clipped.square(), products(clipped[:, :_NUM_PAIRED]), _log_energies(white)]
+def _local_moments(white: Tensor) -> tuple[Tensor, list[int]]:
+    """The features and the widths of their groups. They are written in place, since joining them takes as long."""
+    energies, width = _log_energies(white), white.shape[1]
+    widths = [width, width, math.comb(min(width, _NUM_PAIRED) + 1, 2), energies.shape[1]]
+    features = allocate((len(white), sum(widths)), white.dtype, white.device)
+    firsts, squares, paired, bands = features.split(widths, 1)
+    firsts.copy_(white.clamp_(-_LOCAL_CLIP, _LOCAL_CLIP))
+    torch.mul(white, white, out=squares)
+    paired.copy_(products(white[:, :_NUM_PAIRED]))
+    bands.copy_(energies)
+    return features, widths
 
 
 def products(values: Tensor) -> Tensor:
     """Those of all pairs of columns, each with itself too."""
     width = values.shape[1]
-    return torch.cat([values[:, column : column + 1] * values[:, column:] for column in range(width)], 1)
+    paired = allocate((len(values), math.comb(width + 1, 2)), values.dtype, values.device)
+    for first, part in enumerate(paired.split(list(range(width, 0, -1)), 1)):
+        torch.mul(values[:, first : first + 1], values[:, first:], out=part)
+    return paired
 
 
 def _log_energies(white: Tensor, also_cut_at: tuple[int, ...] = ()) -> Tensor:

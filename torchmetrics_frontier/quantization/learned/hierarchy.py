@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.rows import Floats
-from torchmetrics_frontier.quantization.kmeans import lloyd
+from torchmetrics_frontier.quantization.kmeans import lloyd, search_from
 
 _NUM_CELLS = (2, 8, 24, 64, 128)
 #: A scale is left out if its cells would hold fewer rows on average.
@@ -26,8 +27,8 @@ def centres_at_all_scales(points: Tensor) -> list[Tensor]:
     """From two cells to the finest scale. The points come in a random order, so the first ones are the seeds."""
     points = points[:_MAX_ROWS]
     sizes = [size for size in _NUM_CELLS if size * _ROWS_PER_CELL <= len(points)]
-    ones = points.new_ones(len(points))
-    seeds, cells = lloyd(points, ones, points[: min(_NUM_SEEDS, len(points) // 5)], 4, points.dtype)
+    starts = points[: min(_NUM_SEEDS, len(points) // 5)]
+    seeds, cells = lloyd(points, points.new_ones(len(points)), starts, 4, search_from(points, starts, points.dtype))
     merged = _merge(seeds.double().cpu().numpy(), cells.bincount(minlength=len(seeds)).cpu().numpy() + 1e-3, sizes)
     return [torch.from_numpy(merged[size]).to(points) for size in sizes]
 
@@ -52,8 +53,13 @@ def _merge(centres: Floats, counts: Floats, sizes: list[int]) -> dict[int, Float
 
 
 def cells_of(points: Tensor, scales: list[Tensor]) -> list[Tensor]:
-    queries = linalg.as_queries(points, points.dtype)
-    return [linalg.nearest(queries, linalg.as_targets(centres, points.dtype)) for centres in scales]
+    targets, sizes = linalg.as_targets(torch.cat(scales), points.dtype), [len(centres) for centres in scales]
+
+    def assign(block: Tensor) -> Tensor:
+        squares = linalg.product(linalg.as_queries(block, points.dtype), targets)
+        return torch.stack([linalg.argmin(part) for part in squares.split(sizes, 1)])
+
+    return list(torch.cat([assign(block) for block in points.split(block_size(sum(sizes), points.device))], 1))
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,9 @@ class Frames:
     @classmethod
     def fit(cls, rows: Tensor, cells: Tensor, num_cells: int) -> "Frames":
         means, counts = linalg.group_means(rows, cells, num_cells), cells.bincount(minlength=num_cells)
-        by_cell = (rows - means[cells]).double()[cells.argsort(stable=True)].split(counts.tolist())
-        scatters = torch.stack([part.T @ part for part in by_cell])
+        by_cell = rows.index_select(0, linalg.stable_order(cells, num_cells)).split(counts.tolist())
+        residuals = ((part - mean).double() for part, mean in zip(by_cell, means, strict=True))
+        scatters = torch.stack([part.T @ part for part in residuals])
         covariances = (scatters + _PRIOR_ROWS * scatters.sum(0) / len(rows)) / (counts + _PRIOR_ROWS)[:, None, None]
         variances, axes = torch.linalg.eigh(covariances)
         floors = 1e-6 * variances[:, -1:] + 1e-12  # the precision of float32 rows, and a cell of equal ones
@@ -76,6 +83,6 @@ class Frames:
     def __call__(self, rows: Tensor, cells: Tensor) -> Tensor:
         # A bag multiplies each row by its own cell's matrix, without a copy of the matrix for each row.
         width = rows.shape[1]
-        index = cells[:, None] * width + torch.arange(width, device=rows.device)
-        centred = rows - self.means[cells]
+        index = cells.int()[:, None] * width + torch.arange(width, dtype=torch.int32, device=rows.device)
+        centred = rows - self.means.index_select(0, cells)
         return embedding_bag(index, self.whitenings.flatten(0, 1), per_sample_weights=centred, mode="sum")

@@ -54,10 +54,9 @@ def _weights(block: Block, task: Task) -> Tensor:
         differences -= (
             sums(ones, task.signs) * sums(block.features, task.weights) / sums(ones, task.weights).clamp(min=1e-6)
         )
-    parts = zip(*(whole.split(2048) for whole in (block.features, block.cells, task.noise)), strict=True)
-    squares = [linalg.group_sums(rows.square(), cells, block.num_cells, noise) for rows, cells, noise in parts]
+    squares = linalg.group_squares(block.features, block.cells, block.num_cells, task.noise)
     # One more row's worth keeps a feature that hardly varies in a cell from getting a large weight.
-    deviations = (1 + torch.stack(squares).sum(0) * (1 - 1 / NUM_FOLDS)).sqrt()
+    deviations = (1 + squares * (1 - 1 / NUM_FOLDS)).sqrt()
     groups = (differences / deviations).split(block.group_widths, 2)
     return torch.cat([_shrunk(group) for group in groups], 2) / deviations
 

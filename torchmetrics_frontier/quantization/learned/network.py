@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, embedding
 
 from torchmetrics_frontier.quantization.learned.geometry import Views
 from torchmetrics_frontier.quantization.learned.task import Task
@@ -44,7 +44,7 @@ class Network:
         for weight, bias in self.layers[:-1]:
             values = torch.baddbmm(bias[networks], values, weight[networks]).relu_()
         weight, bias = self.layers[-1]
-        return torch.baddbmm(bias[networks], values, weight[networks])[:, :, 0]
+        return torch.baddbmm(bias[networks], weight[networks].mT, values.mT)[:, 0]
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,9 @@ class NetworkLearner:
         with torch.enable_grad():
             for batch in _batches(task, num_steps):
                 optimizer.zero_grad()
-                binary_cross_entropy_with_logits(network.logits(inputs[batch]), real_shares[batch]).backward()
+                binary_cross_entropy_with_logits(
+                    network.logits(embedding(batch, inputs)), real_shares[batch]
+                ).backward()
                 optimizer.step()
                 schedule.step()
         return replace(network, layers=[(weight.detach(), bias.detach()) for weight, bias in network.layers])

@@ -51,7 +51,11 @@ class Stack:
 
 def _logistic(inputs: Tensor, is_allowed: Tensor, task: Task) -> Tensor:
     """Each fold's intercept and slopes, by Newton's method. All folds share an upper bound on their curvatures."""
-    inputs, is_trained_on = inputs.double(), 1 - one_hot(task.folds, NUM_FOLDS).double()
+    result, is_used = inputs.new_zeros(is_allowed.shape), is_allowed.any(0)
+    if not is_used.any():
+        return result
+    inputs, is_allowed = inputs[:, is_used].double(), is_allowed[:, is_used]
+    is_trained_on = 1 - one_hot(task.folds, NUM_FOLDS).double()
     real, weights = (is_trained_on * side[:, None] for side in (task.real, task.weights))
     fitted, penalty = inputs.new_zeros(is_allowed.shape), _PENALTY * torch.eye(inputs.shape[1]).to(inputs)
     for _ in range(_NEWTON_STEPS):
@@ -60,7 +64,8 @@ def _logistic(inputs: Tensor, is_allowed: Tensor, task: Task) -> Tensor:
         fitted = _without_negative_slopes(
             curvature + penalty, (real - weights * shares).T @ inputs + fitted @ curvature, is_allowed
         )
-    return fitted.float()
+    result[:, is_used] = fitted.float()
+    return result
 
 
 def _without_negative_slopes(matrix: Tensor, targets: Tensor, is_allowed: Tensor) -> Tensor:
