@@ -2,34 +2,31 @@
 
 import argparse
 import statistics
-import time
 
 import torch
 
 from benchmarks import channels
-from benchmarks.measuring import print_machine, row, table
+from benchmarks.measuring import print_machine, row, table, timed
 from examples.fashion_mnist import GAN, VAE, trained
 from torchmetrics_frontier import GILBO
 
 NUM_PAIRS, NUM_SEEDS, CONV_STEPS = 10_000, 3, 500
 
 
-def timed(samples, latents, prior, **options):
+def fitted(samples, latents, prior, **options):
     metric = GILBO(prior, **options)
     metric.update(samples, latents)
-    start = time.perf_counter()
-    report = metric.report()
-    return report, time.perf_counter() - start
+    return timed(metric.report)
 
 
 def known_truths() -> None:
-    timed(*channels.independent(100)[:2], "normal", max_steps=1)  # so that imports are not timed
+    fitted(*channels.independent(100)[:2], "normal", max_steps=1)  # so that imports are not timed
     set_aside = {name: (make, "normal", None) for name, make in channels.SET_ASIDE.items()}
     for title, generators in (("tuned on", channels.TUNED), ("set aside", set_aside)):
         table(title, "truth", "GILBO", "share", "highest z", "seconds")
         for name, (make, prior, _) in generators.items():
             draws = [make(NUM_PAIRS, seed=seed) for seed in range(NUM_SEEDS)]
-            runs, truth = [timed(samples, latents, prior) for samples, latents, _ in draws], draws[0][2]
+            runs, truth = [fitted(samples, latents, prior) for samples, latents, _ in draws], draws[0][2]
             value = statistics.mean(report.value for report, _ in runs)
             excess = max((report.value - truth) / report.stderr for report, _ in runs)
             seconds = statistics.median(seconds for _, seconds in runs)
@@ -50,7 +47,7 @@ def against_the_papers_encoder() -> None:
         model = trained(build(), max_epochs=4)
         with torch.no_grad():
             pairs = (*model.sample(NUM_PAIRS), model.prior)
-        runs = timed(*pairs), timed(*pairs, encoder="conv", max_steps=CONV_STEPS)
+        runs = fitted(*pairs), fitted(*pairs, encoder="conv", max_steps=CONV_STEPS)
         row(build.__name__, *(cell for report, seconds in runs for cell in (f"{report.value:.1f}", f"{seconds:.0f}")))
 
 

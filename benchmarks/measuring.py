@@ -8,9 +8,11 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+
+from torchmetrics_frontier._runtime import devices
 
 BATCH_SIZE = 1000
 
@@ -27,11 +29,17 @@ def measure(job: Callable[[], float | None], repeats: int) -> Measurement:
     for _ in range(repeats):
         gc.collect()  # a torchmetrics object refers to itself, so the last run's rows outlive it
         Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
-        before, start = _status("VmRSS"), time.perf_counter()
-        value = job()
-        times.append(time.perf_counter() - start)
+        before = _status("VmRSS")
+        value, seconds = timed(job)
+        times.append(seconds)
         peaks.append(_status("VmHWM") - before)
     return Measurement(statistics.median(times), max(peaks) / 1000, value)
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The result and the seconds that it took."""
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
 
 
 def fed(metric, real: torch.Tensor, fake: torch.Tensor):
@@ -54,6 +62,7 @@ def row(*cells: object) -> None:
 
 def print_machine() -> None:
     print(f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    print(f"Distances are in {devices.fastest_dtype(devices.CPU)} where that suffices.")
 
 
 def _status(field: str) -> int:

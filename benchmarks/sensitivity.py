@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks import cases, known_truths, models, peers
+from benchmarks import cases, known_truths, models
 from benchmarks.accuracy import report
-from benchmarks.measuring import row, table
+from benchmarks.measuring import row, table, timed
+from benchmarks.peers import PEERS
 from benchmarks.two_sample_tasks import TASKS
 from torchmetrics_frontier.functional import frontier_integral
 
@@ -16,16 +17,20 @@ ROWS = 5000
 
 def print_shares(title: str, problems: dict[str, known_truths.Problem], with_peers: bool, draws: int = 3) -> None:
     """The peers get the first draw."""
-    classifiers, shares = list(peers.CLASSIFIERS) if with_peers else [], []
-    table(title, "truth", "default", "k-means", *classifiers, "most standard errors above the truth")
+    peers, shares, times = PEERS if with_peers else {}, [], []
+    table(title, "truth", "default", "k-means", *peers, "most standard errors above the truth")
     for name, problem in problems.items():
-        truth, reports = problem.truth(100_000), [report(problem.sides(ROWS, seed)) for seed in range(draws)]
-        values = [*np.mean([(r.value, r.coarse) for r in reports], 0)]
-        values += [peers.found_by(peer, *problem.sides(ROWS)) for peer in classifiers]
+        truth, samples = problem.truth(100_000), [problem.sides(ROWS, seed) for seed in range(draws)]
+        reports, seconds = zip(*(timed(report, sides) for sides in samples), strict=True)
+        by_peers = [timed(peer, *samples[0]) for peer in peers.values()]
+        values = [*np.mean([(r.value, r.coarse) for r in reports], 0), *(value for value, _ in by_peers)]
+        times.append([np.median(seconds), *(seconds for _, seconds in by_peers)])
         shares.append(np.array(values) / truth)
         excess = max((r.value - truth) / r.stderr for r in reports)
         row(name, *(f"{value:.3f}" for value in (truth, *values)), f"{excess:.1f}")
     row("mean share (lowest)", "", *(f"{s.mean():.0%} ({s.min():.0%})" for s in np.transpose(shares)), "")
+    ours, *theirs = (f"{seconds:.2f}" for seconds in np.mean(times, 0))
+    row("mean seconds", "", ours, "", *theirs, "")
 
 
 def mixtures() -> None:
@@ -50,10 +55,10 @@ def real_data() -> None:
     inputs["three classes dropped"] = cases.dropped_classes(ROWS)
     if cases.GPT2_FEATURES:
         inputs["GPT-2 features"] = cases.gpt2_features()
-    table("real data", "default", "k-means", *peers.CLASSIFIERS)
+    table("real data", "default", "k-means", *PEERS)
     for name, sides in inputs.items():
         ours = report(sides)
-        values = ours.value, ours.coarse, *(peers.found_by(peer, *sides) for peer in peers.CLASSIFIERS)
+        values = ours.value, ours.coarse, *(peer(*sides) for peer in PEERS.values())
         row(name, *(f"{value:.3f}" for value in values))
 
 

@@ -2,8 +2,10 @@
 
 import argparse
 import multiprocessing
+import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +13,12 @@ import torch
 
 from benchmarks import cases
 from benchmarks.measuring import Measurement, fed, measure, print_machine, row, table
+from benchmarks.peers import PEERS
 from torchmetrics_frontier import MAUVE, FrontierIntegral
-from torchmetrics_frontier.functional import frontier_integral, suggested_num_clusters
+from torchmetrics_frontier._runtime import devices
+from torchmetrics_frontier.functional import suggested_num_clusters
 
-INPUTS = {"dropped_classes": cases.dropped_classes, "embeddings(50000, 2048)": lambda: cases.embeddings(50_000, 2048)}
+INPUTS = {"dropped_classes": cases.dropped_classes, "embeddings": lambda: cases.embeddings(50_000, 2048)}
 LLOYD_STEPS = 10
 
 
@@ -28,10 +32,6 @@ def ours_kmeans(real, fake, _):
 
 def ours_report(real, fake, _):
     return fed(FrontierIntegral().to(real.device), real, fake).report().value
-
-
-def ours_functional(real, fake, _):
-    return float(frontier_integral(real, fake, quantizer="kmeans"))
 
 
 def ours_mauve(real, fake, _):
@@ -72,9 +72,8 @@ def fid(real, fake, _):
     return float((mean_a - mean_b).square().sum() + cov_a.trace() + cov_b.trace() - 2 * root_trace)
 
 
-def one_copy(real, fake, _):
-    copies = real.clone(), fake.clone()
-    copies[1][0, 0].item()  # waits for the device
+def on_arrays(peer, real, fake, _):
+    return peer(real.cpu().numpy(), fake.cpu().numpy())
 
 
 CONTENDERS = {
@@ -82,48 +81,64 @@ CONTENDERS = {
     "FI with its report": ours_report,
     "k-means FI": ours_kmeans,
     "MAUVE": ours_mauve,
-    "k-means FI as a function": ours_functional,
     "mauve-text": mauve_text,
+    "FID": fid,
+    **{name: partial(on_arrays, peer) for name, peer in PEERS.items()},
     "SuperKMeans": super_kmeans,
     "faiss k-means": faiss_kmeans,
     "scikit-learn k-means": sklearn_kmeans,
-    "FID": fid,
-    "one copy": one_copy,
 }
-#: On the large input these take minutes, and run once.
-SLOW = {"mauve-text", "faiss k-means"}
+#: These run once, and take minutes on the large input.
+SLOW = {"mauve-text", "faiss k-means", "logistic", "trees", "network"}
+#: A shared machine's speed drifts, so the contenders take turns.
+ROUNDS = 3
 
 
-def run(name: str, file: Path, device: str, repeats: int) -> Measurement:
+def run(name: str, file: Path, options: argparse.Namespace, repeats: int) -> Measurement:
+    if options.no_bfloat16:
+        switch_off_bfloat16()
     pooled = np.load(file)
-    real, fake = torch.from_numpy(pooled).to(device).chunk(2)
+    real, fake = torch.from_numpy(pooled).to(options.device).chunk(2)
     # A small run first, so that imports and kernel selection are not timed.
     CONTENDERS[name](real[:1000, :256].clone(), fake[:1000, :256].clone(), pooled[:8000, :256].copy())
     return measure(lambda: CONTENDERS[name](real, fake, pooled), repeats)
 
 
+def switch_off_bfloat16() -> None:
+    devices.fastest_dtype = lambda device: torch.float32
+
+
+def race(file: Path, is_large: bool, options: argparse.Namespace) -> dict[str, Measurement]:
+    names = [name for name in options.only if options.slow or not (is_large and name in SLOW)]
+    rounds = {name: [] for name in names}
+    for turn in range(ROUNDS):
+        for name in names:
+            is_slow = name in SLOW
+            # On the small input, mauve-text is quick enough to take every turn.
+            if is_slow and turn != ROUNDS // 2 and (is_large or name != "mauve-text"):
+                continue
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                rounds[name].append(pool.submit(run, name, file, options, 1 if is_large or is_slow else 5).result())
+    return {name: statistics.median_low(results) for name, results in rounds.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--slow", action="store_true", help="also run mauve-text and faiss on the large input")
-    parser.add_argument("--device", default="cpu", help="where this package, FID and the copy run")
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="the contenders to run")
+    parser.add_argument("--slow", action="store_true", help="also run the peers that take minutes on the large input")
+    parser.add_argument("--no-bfloat16", action="store_true", help="use float32, as on a processor without bfloat16")
+    parser.add_argument("--device", default="cpu", help="where this package and FID run")
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), help="the contenders to run")
+    parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=list(INPUTS))
     options = parser.parse_args()
+    if options.no_bfloat16:
+        switch_off_bfloat16()
     print_machine()
-    context = multiprocessing.get_context("spawn")
-    for title, make in INPUTS.items():
-        is_large, results = title.startswith("embeddings"), {}
-        references = [name for name in ("FID", "k-means FI", "MAUVE") if name in options.only]
-        table(title, "seconds", "host MB added", "value", *(f"× the time of {name}" for name in references))
+    for title in options.inputs:
         with tempfile.TemporaryDirectory() as folder:
-            file = Path(folder) / "rows.npy"
-            np.save(file, np.concatenate(make()))
-            for name in options.only:
-                is_slow = is_large and name in SLOW
-                if is_slow and not options.slow:
-                    continue
-                repeats = 1 if is_slow else 3 if is_large or name == "mauve-text" else 7
-                with ProcessPoolExecutor(1, context) as pool:
-                    results[name] = pool.submit(run, name, file, options.device, repeats).result()
+            np.save(file := Path(folder) / "rows.npy", np.concatenate(INPUTS[title]()))
+            results = race(file, title == "embeddings", options)
+        references = [name for name in ("FI", "FI with its report", "k-means FI", "MAUVE") if name in results]
+        table(title, "seconds", "host MB added", "value", *(f"× the time of {name}" for name in references))
         for name, (seconds, megabytes, value) in results.items():
             ratios = [f"{seconds / results[other].seconds:.2f}" for other in references]
             row(name, f"{seconds:.3f}", f"{megabytes:.0f}", "" if value is None else f"{value:.4f}", *ratios)

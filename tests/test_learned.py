@@ -30,7 +30,7 @@ def test_most_of_a_known_truth_is_found_and_no_more(name):
 
 
 def test_real_text_features_give_as_much_as_a_logistic_regression(gpt2_features):
-    assert FI.expected(*gpt2_features) > 0.95 * peers.found_by("logistic", *gpt2_features)
+    assert FI.expected(*gpt2_features) > 0.95 * peers.PEERS["logistic"](*gpt2_features)
 
 
 def test_noisy_images_are_bad_though_k_means_sees_nothing(fashion_mnist):
