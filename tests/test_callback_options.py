@@ -14,8 +14,8 @@ from tests.test_contract import Extractor
 from tests.test_distributed import raised
 from tests.test_lightning import in_group, loader
 from tests.test_sources import as_unit, random_pixels, write_images
-from torchmetrics_frontier import MAUVE, Features, FrontierIntegral, plotting
-from torchmetrics_frontier.callbacks import FrontierCallback, thumbnails
+from torchmetrics_frontier import MAUVE, Features, FrontierIntegral
+from torchmetrics_frontier.callbacks import FrontierCallback, figures, thumbnails
 from torchmetrics_frontier.callbacks.requests import Requests
 
 REFERENCE = normal(201, 6, seed=1) + 1
@@ -173,7 +173,7 @@ def test_pictures_of_the_extremes_come_from_all_ranks(groups, tmp_path):
             return made[-1]
 
         callback, logger = FrontierCallback(sample, reference=folder), pl.loggers.CSVLogger(tmp_path, version=0)
-        with mock.patch.object(plotting, "draw_extremes", wraps=plotting.draw_extremes) as draw:
+        with mock.patch.object(figures, "draw_extremes", wraps=figures.draw_extremes) as draw:
             in_group("pytorch_lightning", rank, 2, callbacks=[callback], logger=logger)[1].validate(
                 plain_model(pl), loader(REAL)
             )

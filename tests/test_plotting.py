@@ -78,7 +78,8 @@ def test_gilbo_diagnostics():
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    monkeypatch.delitem(sys.modules, plotting.__name__)
+    for name in [name for name in sys.modules if name.startswith(plotting.__name__)]:
+        monkeypatch.delitem(sys.modules, name)
     monkeypatch.delattr("torchmetrics_frontier.plotting")
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[plot\]"'):

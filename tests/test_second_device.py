@@ -168,7 +168,9 @@ def test_float64_tables_from_the_host(on_device):
     assert_agrees_with_the_cpu(on_device, task)
 
 
-@pytest.mark.parametrize("encoder", [None, "linear", "conv", lambda: GaussianEncoder(64, 6)], ids=repr)
+@pytest.mark.parametrize(
+    "encoder", [None, "linear", "conv", lambda: GaussianEncoder(64, 6)], ids=["default", "linear", "conv", "custom"]
+)
 def test_encoders(on_device, encoder):
     def task(device):
         latents = normal(200, 6)

@@ -15,7 +15,7 @@ from torchmetrics_frontier.metrics.mauve import MAUVE
 from torchmetrics_frontier.metrics.prd import PRD
 from torchmetrics_frontier.ranking.compare import compare
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "GILBO",
     "MAUVE",

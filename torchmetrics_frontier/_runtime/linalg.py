@@ -20,6 +20,18 @@ def quantile(values: Tensor, level: float) -> Tensor:
     return values.sort(0).values[round(level * (len(values) - 1))]
 
 
+def centre_and_spread(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The median of a few rows, and half their usual largest distance from it in any column. Halves stay finite."""
+    few = rows[:63]
+    centre = quantile(few, 0.5)
+    return centre, quantile((few / 2 - centre / 2).abs().amax(1), 0.5)
+
+
+def sign_groups(values: Tensor) -> Tensor:
+    """A number for each pattern of positive columns."""
+    return ((values > 0) << torch.arange(values.shape[1], device=values.device)).sum(1)
+
+
 def product(rows: Tensor, matrix: Tensor) -> Tensor:
     """`rows @ matrix`, rounded alike wherever a row stands."""
     width = matrix.shape[-1]

@@ -54,6 +54,8 @@ class Evaluation:
         self._gilbos = [metric for metric in self.metrics.values() if isinstance(metric, GILBO)]
         self._keeps_real = not any(metric.reset_real_features for metric in without)
         self._needs_real = bool(without)
+        #: Whether a loader's batch can be a dict, which only an extractor reads.
+        self.takes_dicts = all(metric.feature is not None for metric in without)
         self._real_images, self._fake_images = start.new_thumbnails(), start.new_thumbnails()
 
     def update_real(self, samples: Any, condition: Any) -> None:

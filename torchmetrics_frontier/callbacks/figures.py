@@ -5,22 +5,24 @@ from typing import Any
 
 import fsspec
 
-from torchmetrics_frontier import plotting
 from torchmetrics_frontier.callbacks.history import History
 from torchmetrics_frontier.callbacks.strategies import is_a
+from torchmetrics_frontier.plotting.canvas import offscreen_axes, offscreen_figure
+from torchmetrics_frontier.plotting.samples import draw_extremes
+from torchmetrics_frontier.plotting.values import plot_curves_and_coarse, plot_results
 
 
 def draw(history: History, name: str, higher_is_better: bool | None, extremes: list[list[Any]]) -> dict[str, Any]:
     """The figures by the suffix of their name."""
     figures = {}
     if history.points:
-        figures["history"], _ = plotting.plot_results(history.points, name, higher_is_better, plotting.offscreen_axes())
+        figures["history"], _ = plot_results(history.points, name, higher_is_better, offscreen_axes())
     if history.curves:
         curves = {f"step {step}": pair for step, pair in history.curves.items()}
-        figures["curve"], _ = plotting.plot_curves_and_coarse(curves, plotting.offscreen_axes())
+        figures["curve"], _ = plot_curves_and_coarse(curves, offscreen_axes())
     if any(extremes):
-        figures["extremes"] = plotting.offscreen_figure()
-        plotting.draw_extremes(figures["extremes"], *extremes)
+        figures["extremes"] = offscreen_figure()
+        draw_extremes(figures["extremes"], *extremes)
     return figures
 
 

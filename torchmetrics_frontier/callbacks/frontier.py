@@ -2,24 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning
-from lightning_utilities import apply_to_collection
-from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU
-from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.callbacks import strategies
 from torchmetrics_frontier.callbacks.evaluation import Evaluation, Report, Start
 from torchmetrics_frontier.callbacks.history import History
 from torchmetrics_frontier.callbacks.monitors import Pause
 from torchmetrics_frontier.callbacks.publisher import Publisher, logged_names, scalars
-from torchmetrics_frontier.callbacks.requests import Requests
+from torchmetrics_frontier.callbacks.real_samples import RealSamples
+from torchmetrics_frontier.callbacks.sampler import Sampler
 from torchmetrics_frontier.comparison.evaluation import MIN_ROWS
-from torchmetrics_frontier.data.batches import Finder, count_samples, finder_for
+from torchmetrics_frontier.data.batches import count_samples
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.information.generation import SHARDED_GENERATOR
@@ -121,8 +118,8 @@ class FrontierCallback(_Callback):
 
     def _forget_loaders(self) -> None:
         self._evaluations: dict[int, Evaluation] = {}
-        self._finders: dict[int, Finder] = {}
-        self._requests: dict[int, Requests] = {}
+        self._real_samples = RealSamples(self.real)
+        self._sampler = Sampler(self.sample, self.condition is not None, self.seed)
 
     # Before and after a run
 
@@ -211,15 +208,16 @@ class FrontierCallback(_Callback):
     ) -> None:
         if self._skips(trainer):
             return
-        real = self._finder(trainer, batch, dataloader_idx)(batch)
+        evaluation = self._evaluation(dataloader_idx)
+        real = self._real_samples.find(trainer, batch, dataloader_idx, evaluation.takes_dicts)
         size, condition = count_samples(real), None if self.condition is None else self.condition(batch)
         if self.num_samples is None or trainer.sanity_checking:
-            self._generate(trainer, pl_module, size if self.condition is None else condition, dataloader_idx, batch_idx)
+            request = size if self.condition is None else condition
+            self._sampler.generate(trainer, pl_module, request, dataloader_idx, batch_idx, evaluation)
         else:
-            on_host = apply_to_collection(condition, Tensor, Tensor.cpu)
-            self._requests.setdefault(dataloader_idx, Requests()).add(size, on_host)
+            self._sampler.defer(dataloader_idx, size, condition)
         with trainer.precision_plugin.forward_context():
-            self._evaluation(dataloader_idx).update_real(real, condition)
+            evaluation.update_real(real, condition)
 
     on_test_batch_end = on_validation_batch_end
 
@@ -257,44 +255,13 @@ class FrontierCallback(_Callback):
             self._evaluations[loader] = Evaluation(self._start)
         return self._evaluations[loader]
 
-    def _finder(self, trainer: Any, batch: Any, loader: int) -> Finder:
-        if self.real is not None:
-            return self.real if callable(self.real) else itemgetter(self.real)
-        if loader not in self._finders:
-            assert self._start is not None
-            takers = [m for name, m in self._start.sided.items() if name not in self._start.have_reference]
-            if isinstance(batch, Mapping) and any(metric.feature is None for metric in takers):
-                raise TypeError(
-                    f"The batch is a dict. Pass the key of the real samples as `real=`: one of {list(batch)}."
-                )
-            self._finders[loader] = finder_for(batch, _loader_at(trainer, loader))
-        return self._finders[loader]
-
-    def _generate(self, trainer: Any, pl_module: Any, request: Any, loader: int, call: int, keeps: bool = True) -> None:
-        # The metrics are fed in the same context, so that they see in which precision the samples were made.
-        with trainer.precision_plugin.forward_context():
-            with seeded(pl_module.device, self.seed, strategies.data_share(trainer).rank, loader, call):
-                generated = strategies.call_with_weights(trainer, pl_module, lambda: self.sample(pl_module, request))
-            if keeps:
-                self._evaluation(loader).update_fake(generated, None if self.condition is None else request)
-
-    def _generate_share(self, trainer: Any, pl_module: Any, loader: int, num_samples: int) -> None:
-        requests, total = self._requests.pop(loader, Requests()), len(strategies.data_share(trainer).of(num_samples))
-        planned = requests.counts(total) if self.condition is None else requests.conditions(total, self.seed)
-        num_calls = len(planned)
-        if strategies.shards_the_model(trainer):  # a rank that is done goes on for the others
-            (num_calls,) = max(strategies.gather_integers(trainer, [num_calls]))
-        for call in range(num_calls):
-            request = apply_to_collection(planned[min(call, len(planned) - 1)], Tensor, Tensor.to, pl_module.device)
-            self._generate(trainer, pl_module, request, loader, call, keeps=call < len(planned))
-
     def _finish(self, trainer: Any, pl_module: Any, stage: str) -> None:
         # A rank may have had no batch of some loader, but must still take part.
         (highest,) = max(strategies.gather_integers(trainer, [max(self._evaluations, default=0)]))
         for loader in range(highest + 1):
-            if self.num_samples is not None:
-                self._generate_share(trainer, pl_module, loader, self.num_samples)
             evaluation, suffix = self._evaluation(loader), f"/dataloader_{loader}" if highest else ""
+            if self.num_samples is not None:
+                self._sampler.generate_share(trainer, pl_module, loader, self.num_samples, evaluation)
             reports = evaluation.reports(counts_own_rows=not strategies.repeats_another_rank(trainer))
             for name, value in scalars(reports, self.metrics).items():
                 # Every rank has this value already. Syncing only spares the user Lightning's warning.
@@ -305,9 +272,3 @@ class FrontierCallback(_Callback):
                     trainer, f"{stage}/{name}{suffix}", report, self.metrics[name], extremes.get(name, [])
                 )
             evaluation.reset()
-
-
-def _loader_at(trainer: Any, index: int) -> Any:
-    loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
-    loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
-    return loaders[index] if isinstance(loaders, list | tuple) else loaders

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.comparison.evaluation import MIN_ROWS, SIDES, Evaluation, as_runs
 from torchmetrics_frontier.data.rows import Floats, Integers
-from torchmetrics_frontier.estimation.estimators import Counts
-from torchmetrics_frontier.estimation.integral import IntegralScore, jackknife
+from torchmetrics_frontier.estimation.integral import IntegralScore, variance
 from torchmetrics_frontier.quantization.conditions import Classes
 from torchmetrics_frontier.quantization.counting import UNCOUNTED, Tally
 
@@ -20,6 +19,12 @@ class ClassResult:
     """The frontier integral between one class's real and fake samples.
 
     It is 1 if a side lacks the class, and otherwise NaN if a side has fewer than 10 of its rows.
+
+    Attributes:
+        value: The frontier integral.
+        stderr: Its standard error.
+        num_real: The class's real rows.
+        num_fake: Its fake rows.
     """
 
     value: float
@@ -71,14 +76,8 @@ def _within(
         indices, starts = np.unique(pairs // stride, return_index=True)
         for index, counts in zip(indices, np.split(table, starts[1:], 1), strict=False):
             if counts.any(1).all():
-                results[:, index] = _estimate(
-                    as_runs(Tally([dict(zip(SIDES, counts, strict=True))]).with_single_rows_joined())[0]
-                )
+                runs = as_runs(Tally([dict(zip(SIDES, counts, strict=True))]).with_single_rows_joined())
+                results[:, index] = IntegralScore("jackknife")(runs), math.sqrt(variance(runs[0]))
         return results
 
     return world.reduce(local, estimate)
-
-
-def _estimate(counts: Counts) -> tuple[float, float]:
-    variance = (np.stack(counts) * jackknife(counts).influences ** 2).sum()
-    return IntegralScore("jackknife")([counts]), math.sqrt(variance)

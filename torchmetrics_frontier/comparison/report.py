@@ -12,7 +12,12 @@ from torchmetrics_frontier.quantization.protocol import FittedQuantizer
 
 
 class Example(NamedTuple):
-    """A row, by the rank that was fed it and its position among that side's rows there."""
+    """Points to a sample that was fed.
+
+    Attributes:
+        rank: The process that was fed it.
+        position: Its place among that side's samples there, in the order fed.
+    """
 
     rank: int
     position: int
@@ -22,7 +27,12 @@ class Example(NamedTuple):
 class Cell:
     """A cell of the first run, with its term of the plug-in frontier integral.
 
-    The `examples` are real rows for a missing cell, and fake rows for an excess one.
+    Attributes:
+        index: Its place in the report's `real_counts` and `fake_counts`.
+        contribution: That term.
+        num_real: The real rows in it.
+        num_fake: The fake rows in it.
+        examples: Up to eight of the real rows for a missing cell, and of the fake rows for an excess one.
     """
 
     index: int

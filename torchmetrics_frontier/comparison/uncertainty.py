@@ -10,7 +10,7 @@ from torchmetrics_frontier._runtime.serialization import Report
 from torchmetrics_frontier.comparison.evaluation import SIDES, Evaluation, as_runs
 from torchmetrics_frontier.data.rows import Floats
 from torchmetrics_frontier.data.sample_sets import SampleSets
-from torchmetrics_frontier.estimation.integral import IntegralScore, jackknife
+from torchmetrics_frontier.estimation.integral import IntegralScore, jackknife, variance
 from torchmetrics_frontier.quantization.counting import Tally
 
 
@@ -57,7 +57,7 @@ class Influences:
         if len(runs) == 1:
             return averaged
         # Runs also differ in how good their cells are, which no row's influence shows.
-        of_one_run = np.mean([(np.stack(run) * cells**2).sum() for run, cells in zip(runs, by_run, strict=True)])
+        of_one_run = np.mean([variance(run) for run in runs])
         explained = (of_one_run - averaged.stderr(world) ** 2) / (len(runs) - 1)
         observed = np.var([score([run]) for run in runs], ddof=1) / len(runs)
         return cls(averaged.by_side, max(0.0, float(observed - explained)))

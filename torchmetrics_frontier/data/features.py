@@ -74,10 +74,12 @@ class Features:
 
     @property
     def rows(self) -> Tensor:
+        """One for each sample."""
         return self._rows
 
     @property
     def extractor(self) -> Description:
+        """What made the rows."""
         return self._layout.extractor
 
     def as_rows(self) -> Rows:

@@ -83,6 +83,13 @@ def is_new(keys: Keys) -> NDArray[np.bool_]:
     return np.concatenate([np.ones(min(1, len(keys)), np.bool_), keys[1:] != keys[:-1]])
 
 
+def occurrences(keys: Keys) -> NDArray[np.int64]:
+    """For each key, how often it has come before."""
+    order, counts = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
+    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return counts
+
+
 def find(sorted_keys: Keys, keys: Keys) -> NDArray[np.int64]:
     """The index of each of `keys` among `sorted_keys`, or `len(sorted_keys)` where it is absent."""
     index = np.searchsorted(sorted_keys, keys)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from torchmetrics_frontier.data.hashing import Keys, find, fingerprint, scramble
+from torchmetrics_frontier.data.hashing import Keys, find, fingerprint, occurrences, scramble
 from torchmetrics_frontier.data.rows import Integers, Rows
 
 SKETCH_SIZE = 2048
@@ -73,10 +73,7 @@ class Shard:
 
     def counting_only(self, keys: Keys, counts: Integers) -> "Shard":
         """The shard in which only the first `counts` rows with each of the sorted `keys` count."""
-        order = np.argsort(self.keys, kind="stable")
-        ordered, is_counted = self.keys[order], np.empty_like(self.is_counted)
-        occurrences = np.arange(len(order)) - np.searchsorted(ordered, ordered)
-        is_counted[order] = occurrences < np.append(counts, 0)[find(keys, ordered)]
+        is_counted = occurrences(self.keys) < np.append(counts, 0)[find(keys, self.keys)]
         positions = self.positions[find(self.distinct, keys)]
         return replace(self, is_counted=is_counted, distinct=keys, positions=positions, counts=counts)
 

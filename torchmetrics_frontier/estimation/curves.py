@@ -21,7 +21,13 @@ _MAX_POINTS = 100_000
 
 
 class FrontierCurve(NamedTuple):
-    """D(P‖R) and D(Q‖R) at ascending weights λ of the real distribution P in the mixture R."""
+    """How far the real distribution P and the model's Q are from their mixtures R = λP + (1 − λ)Q.
+
+    Attributes:
+        diversity_error: D(P‖R), which grows with the real data that the model misses.
+        quality_error: D(Q‖R), which grows with the samples that are unlike real data.
+        lambdas: The ascending weights λ.
+    """
 
     diversity_error: Tensor
     quality_error: Tensor
@@ -29,7 +35,13 @@ class FrontierCurve(NamedTuple):
 
 
 class PRDCurve(NamedTuple):
-    """Precision (quality) and recall (diversity) at ascending slopes."""
+    """Precision against recall.
+
+    Attributes:
+        precision: How much of the model is like the data, or its quality.
+        recall: How much of the data the model covers, or its diversity.
+        slopes: The ascending ratios of precision to recall.
+    """
 
     precision: Tensor
     recall: Tensor
@@ -43,7 +55,12 @@ class PRDCurve(NamedTuple):
 
 
 class MAUVECurve(NamedTuple):
-    """exp(−c·KL(Q‖R)) and exp(−c·KL(P‖R)), from (1, 0) to (0, 1)."""
+    """The curve from (1, 0) to (0, 1) whose area is MAUVE.
+
+    Attributes:
+        quality: exp(−c·KL(Q‖R)).
+        diversity: exp(−c·KL(P‖R)).
+    """
 
     quality: Tensor
     diversity: Tensor

@@ -54,6 +54,11 @@ def jackknife(counts: Counts) -> Jackknife:
     return Jackknife(corrected, influences)
 
 
+def variance(counts: Counts) -> float:
+    """The jackknife's, of the frontier integral."""
+    return float((np.stack(counts) * jackknife(counts).influences ** 2).sum())
+
+
 @dataclass(frozen=True)
 class IntegralScore:
     """The frontier integral of one or more quantizations of the same rows."""

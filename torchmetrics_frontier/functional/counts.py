@@ -10,7 +10,7 @@ from torchmetrics_frontier._runtime.exceptions import warn
 from torchmetrics_frontier.estimation import curves, estimators
 from torchmetrics_frontier.estimation.divergences import FDivergence, FDivergenceOption
 from torchmetrics_frontier.estimation.estimators import Counts, EstimatorOption
-from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore, jackknife
+from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore, variance
 from torchmetrics_frontier.functional.outputs import as_output
 
 
@@ -28,7 +28,7 @@ def frontier_integral_from_counts(
 
 def frontier_integral_stderr_from_counts(real_counts: Any, fake_counts: Any) -> Tensor:
     """The jackknife's standard error of the frontier integral."""
-    variances = [(jackknife(run).influences ** 2 * run).sum() for run in _runs(real_counts, fake_counts)]
+    variances = [variance(run) for run in _runs(real_counts, fake_counts)]
     return as_output(math.sqrt(variances[0]) if variances else math.nan)
 
 

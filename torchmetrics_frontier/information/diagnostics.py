@@ -20,7 +20,9 @@ _NUM_DRAWS = 99
 class Calibration(NamedTuple):
     """How often the true latent is in the encoder's region of each `nominal` probability.
 
-    `observed` above `nominal` means that the encoder is too wide, and below that it is too sure.
+    Attributes:
+        nominal: The probabilities of the regions.
+        observed: The shares of the latents in them. Above `nominal` the encoder is too wide, and below it too sure.
     """
 
     nominal: Tensor
@@ -28,7 +30,13 @@ class Calibration(NamedTuple):
 
 
 class Consistency(NamedTuple):
-    """Samples, those regenerated from their encodings, and the symmetrized KL between the two encodings."""
+    """What survives when a sample is encoded and generated again.
+
+    Attributes:
+        samples: Those that the check started from.
+        regenerated: Those made from a latent drawn from each one's encoding.
+        symmetrized_kl: The divergence between the encodings of the two, in nats.
+    """
 
     samples: Tensor
     regenerated: Tensor

@@ -10,7 +10,14 @@ from torchmetrics_frontier.information.encoders.training import TrainingCurve
 
 
 class Landmark(NamedTuple):
-    """A reference value in nats, and what it means for a generator's information to be above and below it."""
+    """A reference value in nats, and what it means for a generator's information to be above and below it.
+
+    Attributes:
+        name: Such as "log N".
+        nats: Its value.
+        above: What samples carry whose information is above it.
+        below: What they carry if it is below, which a lower bound cannot show.
+    """
 
     name: str
     nats: float
@@ -48,10 +55,9 @@ class GILBOReport(Report):
         num_scored: Those that the encoder never saw, whose scores were averaged.
         converged: Whether more steps seemed to gain nothing. It says nothing of how tight the bound is.
         per_dimension: What each latent adds to those before it, in nats, or its share of what an axis across several
-            adds. It sums to `value`. `None` if the prior or
-            a user's encoder does not factorize.
+            adds. It sums to `value`. `None` if the prior or a user's encoder does not factorize.
         landmarks: The reference values that were asked for.
-        training_curve: The better network's validation scores during training.
+        training_curve: The best network's validation scores during training.
         used_generator: Whether the encoder was trained on fresh pairs.
     """
 
@@ -67,6 +73,7 @@ class GILBOReport(Report):
 
     @property
     def bits(self) -> float:
+        """The bound in bits."""
         return self.value / math.log(2)
 
     @property

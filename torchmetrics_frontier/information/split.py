@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.exceptions import UnscorableError
-from torchmetrics_frontier.data.hashing import Keys, is_new, priorities, scramble
+from torchmetrics_frontier.data.hashing import is_new, occurrences, priorities, scramble
 from torchmetrics_frontier.data.rows import Integers
 from torchmetrics_frontier.data.sample_sets import SampleSets
 from torchmetrics_frontier.information.smoothing import Rounding, spread_of, with_gaussian_noise
@@ -37,7 +37,8 @@ class Split:
         latent_keys, rounding = priorities(latent_keys, seed), Rounding.of(latents.rows, world)
         if rounding and sets["latents"].layout.width == 1:
             # A single rounded latent repeats by chance, and each of its occurrences is a draw of its own.
-            latent_keys = _numbered(scramble(latent_keys) ^ sample_keys)
+            pairs = scramble(latent_keys) ^ sample_keys
+            latent_keys = scramble(pairs ^ scramble(occurrences(pairs).astype(np.uint64)))
         order = np.lexsort((sample_keys, latent_keys))
         pair_keys = (scramble(latent_keys) ^ sample_keys)[order]
         order = order[is_new(pair_keys)]
@@ -92,14 +93,6 @@ class Split:
         indices = start + np.flatnonzero(self.ranks[start:stop] == world.rank)
         indices = indices[np.argsort(self.positions[indices])]
         return indices, self.positions[indices]
-
-
-def _numbered(keys: Keys) -> Keys:
-    """Keys that also tell the occurrences of one key apart."""
-    order, numbered = np.argsort(keys, kind="stable"), np.empty_like(keys)
-    occurrences = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    numbered[order] = scramble(keys[order] ^ scramble(occurrences.astype(np.uint64)))
-    return numbered
 
 
 def in_order(parts: list[tuple[Integers, Tensor | None]]) -> Tensor:

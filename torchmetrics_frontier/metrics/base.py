@@ -4,7 +4,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,11 @@ from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.metrics import checkpoint
 from torchmetrics_frontier.metrics.host import HostedMetric
 from torchmetrics_frontier.metrics.state import Origin, State, Stream, absent_ranks
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from torchmetrics_frontier.plotting.canvas import Plot
 
 DEFAULT_MAX_BYTES = 16 * 2**30
 
@@ -58,6 +63,8 @@ class RowMetric(HostedMetric, Generic[Fit]):
     #: What the callback logs the value as, if not the class's name, and the fields of the report that it logs with it.
     short_name: ClassVar[str] = ""
     logged_parts: ClassVar[tuple[str, ...]] = ()
+    #: What follows the class's name on a plot's axis.
+    unit: ClassVar[str] = ""
     #: Options that may hold a user's module. They stay out of `parameters()`, `train()` and checkpoints.
     _borrowed: ClassVar[tuple[str, ...]] = ("feature",)
     feature: Feature | None
@@ -73,6 +80,21 @@ class RowMetric(HostedMetric, Generic[Fit]):
         self._options, self._recipe, self._kept = tuple(options), recipe, tuple(kept)
         self._saves_state = False
         self.register_load_state_dict_pre_hook(RowMetric._load)  # type: ignore[no-untyped-call]
+
+    @abstractmethod
+    def report(self) -> Any:
+        """The value with what is needed to read it."""
+
+    def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
+        """Plot one or several results of `compute` or `report`, by default the current one.
+
+        A sequence of scalars is drawn over time, with an error band if they are reports with a standard error.
+        Curves share one axis. A dict gives its keys as labels.
+        """
+        from torchmetrics_frontier.plotting.values import plot_results
+
+        results = self.report() if val is None else val
+        return plot_results(results, type(self).__name__ + self.unit, self.higher_is_better, ax)
 
     @abstractmethod
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Fit:

@@ -1,7 +1,7 @@
 """The share of generated samples that copy the training set, as a metric."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
@@ -15,11 +15,6 @@ from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.sided import SidedMetric
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from torchmetrics_frontier.plotting import Plot
 
 
 class CopyRate(SidedMetric[Copies]):
@@ -86,12 +81,6 @@ class CopyRate(SidedMetric[Copies]):
         """The value with its uncertainty and the closest pairs. Every rank must call it. It shares `compute`'s work."""
         with self._fitted() as (copies, _):
             return copies.report
-
-    def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
-        """Plot one or several results of `compute` or `report`, by default the current one."""
-        from torchmetrics_frontier import plotting
-
-        return plotting.plot_results(self.report() if val is None else val, "CopyRate", self.higher_is_better, ax)
 
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Copies:
         return find_copies({"train": self.training_set.rows(self.feature, world), **rows}, self.seed, world)

@@ -32,7 +32,7 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
             number b for add-b.
         quantizer: "auto", which learns, "kmeans", "categories", "classifier", "knn", "lattice", an object with `fit`
             and `predict`, or a report's `quantizer`.
-        num_runs: Independent k-means runs to average. "auto" is 8 for small samples, and falls to 2.
+        num_runs: Independent k-means runs to average. "auto" is 16,000/n, from 2 to 8, and 1 for other cells.
         reset_real_features: `False` keeps the real rows over `reset()`, until new ones are fed.
         seed: The only source of randomness.
         max_bytes: The most that the stored rows may take on one rank.

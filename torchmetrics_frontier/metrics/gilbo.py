@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
@@ -23,11 +23,6 @@ from torchmetrics_frontier.information.recipe import DEFAULT_MAX_STEPS, EncoderO
 from torchmetrics_frontier.information.report import GILBOReport, landmarks
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES, RowMetric
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from torchmetrics_frontier.plotting import Plot
-
 
 class GILBO(RowMetric[Bound]):
     """A lower bound on the information I(X;Z) that a generator's samples carry about its latents, in nats.
@@ -45,7 +40,7 @@ class GILBO(RowMetric[Bound]):
         generator: Maps latents to samples. With it the encoder trains on fresh pairs, and all fed pairs are scored.
         noise: The standard deviation of Gaussian noise for the samples' rows, as a share of their spread.
             A deterministic generator's information is infinite without it, and its value measures only the encoder.
-        max_steps: The most training steps, of 128 pairs each. The default encoder's second network takes a third more.
+        max_steps: The most training steps of each of the encoder's networks, with 128 pairs in a step.
         seed: The only source of randomness.
         max_bytes: The most that the stored pairs may take on one rank.
         kwargs: The keyword arguments of `torchmetrics.Metric`.
@@ -63,6 +58,7 @@ class GILBO(RowMetric[Bound]):
         1.4
     """
 
+    unit = " (nats)"
     logged_parts = ("stderr",)
     higher_is_better: bool | None = None
     streams = ("samples", "latents")
@@ -162,12 +158,6 @@ class GILBO(RowMetric[Bound]):
         fresh = self._source(generator)
         with self._fitted() as (bound, world):
             return diagnostics.consistency(_model(bound), fresh, samples, count, self.seed, world)
-
-    def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
-        """Plot one or several results of `compute` or `report`, by default the current one."""
-        from torchmetrics_frontier import plotting
-
-        return plotting.plot_results(self.report() if val is None else val, "GILBO (nats)", None, ax)
 
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Bound:
         fresh = None if self.generator is None else self._source(self.generator)

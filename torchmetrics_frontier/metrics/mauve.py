@@ -26,7 +26,7 @@ class MAUVE(TwoSampleMetric[Tensor, TwoSampleReport]):
         estimator: As for `FrontierIntegral`, without the jackknife. "krichevsky-trofimov" gives MAUVE*.
         quantizer: "auto" is k-means.
         num_clusters: "auto" is max(2, round(n/10)).
-        num_runs: "auto" is 8 for small samples, and falls to 1.
+        num_runs: "auto" is 16,000/n, from 1 to 8.
 
     Raises:
         ValueError: If an option is out of range, the sides differ in width, or one was never fed.

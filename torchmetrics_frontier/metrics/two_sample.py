@@ -17,7 +17,7 @@ from torchmetrics_frontier.metrics.sided import SidedMetric
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from torchmetrics_frontier.plotting import Plot
+    from torchmetrics_frontier.plotting.canvas import Plot
 
 Result = TypeVar("Result")
 Report = TypeVar("Report", bound=TwoSampleReport)
@@ -57,18 +57,6 @@ class TwoSampleMetric(SidedMetric[Evaluation], Generic[Result, Report]):
         with self._fitted() as (evaluation, _):
             scores = evaluation.scores()
             return as_output(scores["real"], self.device), as_output(scores["fake"], self.device)
-
-    def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
-        """Plot one or several results of `compute` or `report`, by default the current one.
-
-        A sequence of scalars is drawn over time, with an error band if they are reports with a standard error.
-        Curves share one axis. A dict gives its keys as labels.
-        """
-        from torchmetrics_frontier import plotting
-
-        return plotting.plot_results(
-            self.report() if val is None else val, type(self).__name__, self.higher_is_better, ax
-        )
 
     def plot_curve(self, val: Any = None, ax: "Axes | None" = None, *, coarse: bool = False) -> "Plot":
         """Plot the curves of one or several reports, by default the current one, also if the value is a scalar.

@@ -80,8 +80,7 @@ def groups_of_vectors(sample: Sample) -> dict[str, Integers]:
     axes, medians = sample.first(_PROBED_ROWS).on_one_rank(fit)
 
     def group(block: Tensor) -> Tensor:
-        is_above = block[:, start:].double() @ axes > medians
-        return (is_above << torch.arange(is_above.shape[1], device=block.device)).sum(1)
+        return linalg.sign_groups(block[:, start:].double() @ axes - medians)
 
     return {name: rows.shard.rows.map(group, 1024).cpu().numpy() for name, rows in sets.items() if rows.shard.rows}
 

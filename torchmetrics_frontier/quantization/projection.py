@@ -91,9 +91,7 @@ def _fit_on(sample: Sample, fit: Callable[[Tensor, Tensor, Plan], Affine], plan:
 
 
 def _robust_pca(rows: Tensor, weights: Tensor, plan: Plan) -> Affine:
-    few = rows[:63]
-    centre = linalg.quantile(few, 0.5)
-    spread = linalg.quantile((few / 2 - centre / 2).abs().amax(1), 0.5)
+    centre, spread = linalg.centre_and_spread(rows)
     projection = Affine(centre, spread.reciprocal().clamp(2.0**-125, 2.0**125))
     if len(centre) <= _NUM_COMPONENTS:
         return projection

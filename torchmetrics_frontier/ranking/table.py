@@ -87,11 +87,11 @@ class Comparison:
 
     def plot(self) -> tuple[Any, Any]:
         """The first metric's values with their errors, beside the models' curves. It returns `(figure, axes)`."""
-        from torchmetrics_frontier import plotting
+        from torchmetrics_frontier.plotting.values import plot_models
 
         metric, higher_is_better = next(iter(self._higher_is_better.items()))
         reports = {model: self.reports[model][metric] for model in self._in_order()}
-        return plotting.plot_models(reports, higher_is_better)
+        return plot_models(reports, higher_is_better)
 
     def __str__(self) -> str:
         tied, models = self.tied_with_best, self._in_order()

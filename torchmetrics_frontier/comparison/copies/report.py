@@ -9,9 +9,13 @@ from torchmetrics_frontier.comparison.report import Example
 
 
 class Pair(NamedTuple):
-    """A fake row and its nearest training row, by its position in `train`.
+    """A fake row and its nearest training row.
 
-    `ratio` is their `distance` over the mean distance from the fake to its next seven real rows.
+    Attributes:
+        fake: Where the fake row was fed.
+        train: The training row's position in the training set.
+        distance: The Euclidean distance between the two.
+        ratio: That over the mean distance from the fake to its next seven real rows.
     """
 
     fake: Example

@@ -56,10 +56,11 @@ class Search:
         """For some queries at a time, the rows with these indices in the pool. Every rank must go through it."""
         width = max(self.world.gather(lambda: self.rows.width if self.rows else 0))
         step, order = max(1, _GATHERED_VALUES // (places.shape[1] * width)), np.argsort(self.places)
+        ordered = self.places[order]
         for start in range(0, len(places), step):
             wanted, inverse = np.unique(places[start : start + step], return_inverse=True)
-            found = np.searchsorted(self.places, wanted, sorter=order)
-            positions = np.sort(order[found[np.append(self.places[order], -1)[found] == wanted]])
+            first, after = (np.searchsorted(ordered, wanted, side) for side in ("left", "right"))
+            positions = order[first[first < after]]
             rows = self.world.reduce(lambda: self._own(positions), _by_place)  # noqa: B023  (it runs at once)
             yield slice(start, start + step), rows[torch.from_numpy(inverse.reshape(-1, places.shape[1]))]
 
@@ -70,8 +71,7 @@ class Search:
         """The scores are squared distances, less a constant for each query."""
         num_queries, size = _CPU_BLOCK if queries.device.type == "cpu" else _ACCELERATOR_BLOCK
         size = min(size, _GROUP * max(count, -(-len(self.rows) // _GROUP)))
-        centre = linalg.quantile(queries[:63], 0.5)
-        spread = linalg.quantile((queries[:63] / 2 - centre / 2).abs().amax(1), 0.5)
+        centre, spread = linalg.centre_and_spread(queries)
         scale = torch.where(spread > 0, 1 / spread, 1.0).clamp(2.0**-125, 2.0**125)
 
         def points(rows: Tensor) -> Tensor:

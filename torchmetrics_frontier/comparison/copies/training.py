@@ -18,13 +18,13 @@ class TrainingSet:
         self._made_for: tuple[object, ...] = ()
         self._rows = Rows()
 
-    def rows(self, feature: Feature | None, world: World, batch_size: int = _BATCH_SIZE) -> Rows:
+    def rows(self, feature: Feature | None, world: World) -> Rows:
         """This rank's share, which follows those of the lower ranks. Every rank must call it."""
         share = self.source.share_in(world)
 
         def extract() -> None:
             if self._made_for != (feature, share):
-                self._rows = self.source.extract_share(feature, batch_size, share)
+                self._rows = self.source.extract_share(feature, _BATCH_SIZE, share)
                 self._made_for = feature, share
 
         world.run(extract)

@@ -40,7 +40,13 @@ class Pairs(NamedTuple):
 
 
 class TrainingCurve(NamedTuple):
-    """The network's mean score on the validation pairs, in nats, after each number of steps."""
+    """How the encoder's network improved.
+
+    Attributes:
+        steps: The numbers of steps after which it was checked.
+        scores: Its mean score on the validation pairs each time, in nats.
+        reached_plateau: Whether it stopped before the step limit.
+    """
 
     steps: tuple[int, ...] = ()
     scores: tuple[float, ...] = ()

@@ -117,9 +117,8 @@ class OnVectors:
         weights = normalize(self.correlations / (1 - 2 * self.correlations.square()).clamp(min=0.1), dim=0)
         gaps = ((samples - conditions).square() * weights.abs()).sum(1) / weights.abs().sum().clamp(min=1e-6)
         fit = torch.stack([(samples * conditions * weights).sum(1), (gaps + 1e-3).log()], 1)
-        signs = conditions[:, :_NUM_SPLITS] > 0
-        groups = (signs << torch.arange(signs.shape[1], device=signs.device)).sum(1)
-        return Pairs(samples, conditions, fit, groups, 2 ** signs.shape[1], _along(centred, self.to_components))
+        splits, components = conditions[:, :_NUM_SPLITS], _along(centred, self.to_components)
+        return Pairs(samples, conditions, fit, linalg.sign_groups(splits), 2 ** splits.shape[1], components)
 
 
 Dependence = OnLabels | OnVectors

@@ -1,0 +1,31 @@
+"""Finds the real samples in the batches of a trainer's loaders."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torchmetrics_frontier.data.batches import Finder, finder_for
+
+
+class RealSamples:
+    """`given` is the user's key, index or function. Without one, each loader's first batch decides."""
+
+    def __init__(self, given: str | int | Callable[[Any], Any] | None) -> None:
+        self._given = given
+        self._finders: dict[int, Finder] = {}
+
+    def find(self, trainer: Any, batch: Any, loader: int, allows_dict: bool) -> Any:
+        if self._given is not None:
+            return self._given(batch) if callable(self._given) else batch[self._given]
+        if loader not in self._finders:
+            if isinstance(batch, Mapping) and not allows_dict:
+                raise TypeError(
+                    f"The batch is a dict. Pass the key of the real samples as `real=`: one of {list(batch)}."
+                )
+            self._finders[loader] = finder_for(batch, _loader_at(trainer, loader))
+        return self._finders[loader](batch)
+
+
+def _loader_at(trainer: Any, index: int) -> Any:
+    loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+    loaders = list(loaders.values()) if isinstance(loaders, Mapping) else loaders
+    return loaders[index] if isinstance(loaders, list | tuple) else loaders

@@ -1,0 +1,19 @@
+"""Figures. Each function returns `(figure, axes)`, and draws on `ax` if it is given one."""
+
+from torchmetrics_frontier._runtime.exceptions import needs_extra
+
+with needs_extra("plot"):
+    from torchmetrics_frontier.plotting.encoder import plot_calibration, plot_consistency, plot_training_curve
+    from torchmetrics_frontier.plotting.samples import plot_cells, plot_copies, plot_extremes
+    from torchmetrics_frontier.plotting.values import plot_classes, plot_curves
+
+__all__ = [
+    "plot_calibration",
+    "plot_cells",
+    "plot_classes",
+    "plot_consistency",
+    "plot_copies",
+    "plot_curves",
+    "plot_extremes",
+    "plot_training_curve",
+]

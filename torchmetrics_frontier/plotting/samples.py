@@ -1,0 +1,100 @@
+"""Galleries of the samples that a report points to."""
+
+import textwrap
+from typing import Any
+
+import matplotlib.pyplot as plt
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from torchmetrics_frontier.comparison.copies.report import CopyReport
+from torchmetrics_frontier.comparison.report import TwoSampleReport
+from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
+
+
+def plot_cells(report: TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
+    """Real samples from the most missing cells, and generated ones from the most excess cells.
+
+    Args:
+        report: A report of the metric that was fed the samples.
+        real: The real images or texts, in the order in which `rank` fed them.
+        fake: Likewise the generated ones.
+        rank: Whose examples to show.
+    """
+    rows = [
+        (f"{kind}\n{cell.num_real} real, {cell.num_fake} fake", [samples[i] for r, i in cell.examples if r == rank])
+        for kind, cells, samples in (("missing", report.missing_cells, real), ("excess", report.excess_cells, fake))
+        for cell in cells[:3]
+    ]
+    if not any(samples for _, samples in rows):
+        raise ValueError(f"The report has no missing or excess cell with examples from rank {rank}.")
+    figure = plt.figure(figsize=(10, 1.1 * len(rows)), layout="constrained")
+    return figure, gallery(figure, rows)
+
+
+def plot_extremes(report: TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
+    """The least realistic generated samples above the least covered real ones, worst first.
+
+    The arguments are those of `plot_cells`.
+    """
+    kinds = (report.least_realistic, fake), (report.least_covered, real)
+    rows = [[samples[i] for r, i in examples if r == rank] for examples, samples in kinds]
+    if not any(rows):
+        raise ValueError(f"The report has no extreme rows from rank {rank}.")
+    figure = plt.figure(layout="constrained")
+    return figure, draw_extremes(figure, *rows)
+
+
+def draw_extremes(figure: Figure, least_realistic: list[Any], least_covered: list[Any]) -> Any:
+    """A kind of which there are no samples gets no row."""
+    kinds = ("least realistic\nfake", least_realistic), ("least covered\nreal", least_covered)
+    rows = [(label, samples) for label, samples in kinds if samples]
+    figure.set_size_inches(10, 1.2 * len(rows))
+    return gallery(figure, rows)
+
+
+def plot_copies(report: CopyReport, train: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:
+    """The fakes that are closest to a training sample, each above that sample.
+
+    Args:
+        report: A report of the `CopyRate` that was fed the samples.
+        train: The training images or texts in their order, as a tensor, a list or a `Dataset`.
+        fake: The generated ones, in the order in which `rank` fed them.
+        rank: Whose fakes to show.
+    """
+    pairs = [pair for pair in report.closest_pairs if pair.fake.rank == rank]
+    if not pairs:
+        raise ValueError(f"The report has no pair with a fake from rank {rank}.")
+    originals = [item[0] if isinstance(item := train[pair.train], tuple) else item for pair in pairs]
+    figure = plt.figure(figsize=(10, 2.7), layout="constrained")
+    axes = gallery(figure, [("fake", [fake[pair.fake.position] for pair in pairs]), ("training\nsample", originals)])
+    for ax, pair in zip(axes[0], pairs, strict=False):
+        ax.set_title(f"ratio {pair.ratio:.2f}", fontsize=9)
+    return figure, axes
+
+
+def gallery(figure: Any, rows: list[tuple[str, list[Any]]]) -> Any:
+    has_text = any(isinstance(sample, str) for _, samples in rows for sample in samples)
+    axes = figure.subplots(len(rows), 3 if has_text else 8, squeeze=False)
+    for (label, samples), row in zip(rows, axes, strict=True):
+        for ax in row:
+            ax.set(xticks=[], yticks=[], frame_on=False)
+        row[0].set_ylabel(label, rotation=0, ha="right", va="center")
+        for ax, sample in zip(row, samples, strict=False):
+            _show(ax, sample)
+    return axes
+
+
+def _show(ax: Axes, sample: Any) -> None:
+    if isinstance(sample, str):
+        ax.text(0, 0.5, textwrap.fill(sample, 46, max_lines=6), fontsize=7, va="center", parse_math=False)
+        return
+    image = torch.as_tensor(pil_pixels(sample)[0] if is_pil(sample) else sample).detach().float().cpu()
+    if image.ndim < 2:
+        ax.plot(image.reshape(-1), marker=".")
+        return
+    image = (image - image.min()) / (image.max() - image.min()).clamp(min=1e-12)
+    if image.ndim == 3:
+        image = image.permute(1, 2, 0) if len(image) == 3 else image.mean(0)
+    ax.imshow(image.numpy(), cmap="gray")

@@ -1,0 +1,132 @@
+"""Values and curves of one or several reports."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from torchmetrics_frontier.comparison.copies.report import CopyReport
+from torchmetrics_frontier.comparison.report import TwoSampleReport
+from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
+from torchmetrics_frontier.plotting.canvas import Plot, as_text, axes_or_new
+
+_MOST_LABELLED = 30
+#: For each kind of curve, the field and label of the horizontal axis and of the vertical one.
+_CURVE_AXES = {
+    FrontierCurve: (
+        ("diversity_error", "Diversity error: real data that the model misses"),
+        ("quality_error", "Quality error: samples unlike real data"),
+    ),
+    MAUVECurve: (("diversity", "Diversity: exp(−c·KL(P‖R))"), ("quality", "Quality: exp(−c·KL(Q‖R))")),
+    PRDCurve: (("recall", "Diversity (recall)"), ("precision", "Quality (precision)")),
+}
+
+
+def plot_results(results: Any, name: str, higher_is_better: bool | None, ax: Axes | None = None) -> Plot:
+    """Scalars in order, with a band of two standard errors where they are reports that have one, or else curves."""
+    labelled = _labelled(results)
+    values = [getattr(result, "value", result) for result in labelled.values()]
+    if type(values[0]) in _CURVE_AXES:
+        return plot_curves(results, ax)
+    ax = axes_or_new(ax)
+    heights = np.array([float(value) for value in values])
+    errors = 2 * np.array([getattr(result, "stderr", math.nan) for result in labelled.values()])
+    places = [0 if label is None else as_text(label) for label in labelled]
+    band = "± 2 standard errors" if np.isfinite(errors).any() else None
+    if len(places) == 1 or isinstance(places[0], str):
+        ax.errorbar(places, heights, errors if band else None, fmt="o", capsize=4, label=band)
+        ax.set_xticks([] if None in labelled else places)
+    else:
+        (line,) = ax.plot(places, heights, marker="o")
+        ax.fill_between(places, heights - errors, heights + errors, color=line.get_color(), alpha=0.25, label=band)
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.set_xlabel("Step")
+    ax.set_ylabel(name + {None: "", True: " (higher is better)", False: " (lower is better)"}[higher_is_better])
+    if band:
+        ax.legend()
+    return ax.figure, ax
+
+
+def plot_curves(curves: Any, ax: Axes | None = None, *, coarse: bool = False) -> Plot:
+    """Frontiers, MAUVE curves or PRD curves on one axis: one, a sequence or a dict of curves or their reports.
+
+    With `coarse`, it draws the reports' curves on the k-means cells, dashed.
+    """
+    ax, labelled = axes_or_new(ax), _labelled(curves)
+    for label, item in labelled.items():
+        curve = getattr(item, "coarse_curve", None) if coarse else getattr(item, "curve", item)
+        if type(curve) not in _CURVE_AXES:
+            raise TypeError(
+                f"Expected {'reports' if coarse else 'curves or their reports'}, got {type(item).__name__}."
+            )
+        (x, x_label), (y, y_label) = _CURVE_AXES[type(curve)]
+        style = "--" if coarse else "-"
+        ax.plot(getattr(curve, x).cpu(), getattr(curve, y).cpu(), style, label=as_text(label))
+        ax.set(xlabel=x_label, ylabel=y_label)
+    ax.update_datalim([(0, 0)])
+    if None not in labelled:
+        ax.legend()
+    return ax.figure, ax
+
+
+def plot_models(reports: Mapping[str, TwoSampleReport | CopyReport], higher_is_better: bool) -> tuple[Figure, Any]:
+    """Models' values from the top down, beside their curves in the same colours."""
+    height = max(4.0, 1 + 0.35 * len(reports))
+    figure = plt.figure(figsize=(11, height), layout="constrained")
+    values, curves = axes = figure.subplots(1, 2)
+    for place, report in enumerate(reports.values()):
+        error = 2 * report.stderr if hasattr(report, "stderr") else None
+        values.errorbar(np.array(report.value), place, xerr=error, fmt="o", capsize=4)
+    names = [as_text(textwrap.fill(str(name), 32)) for name in reports]
+    values.set_yticks(range(len(reports)), names)
+    values.set_ylim(len(reports) - 0.5, -0.5)
+    direction, band = "higher" if higher_is_better else "lower", "" if error is None else ", ± 2 standard errors"
+    values.set_xlabel(f"{getattr(report, 'name', 'CopyRate')} ({direction} is better){band}")
+    if isinstance(report, TwoSampleReport):
+        plot_curves_and_coarse(reports, curves)
+    else:
+        curves.set_axis_off()
+    return figure, axes
+
+
+def plot_curves_and_coarse(reports: Mapping[str, Any], ax: Axes) -> Plot:
+    """The curves, and dashed in the same colours those on k-means cells, if any differ."""
+    plot_curves(reports, ax)
+    if not all(report.curve[0].equal(report.coarse_curve[0]) for report in reports.values()):
+        ax.set_prop_cycle(None)
+        plot_curves(reports, ax, coarse=True)
+        ax.legend(ax.lines[: len(reports)], [as_text(name) for name in reports], title="dashed: k-means cells")
+    return ax.figure, ax
+
+
+def plot_classes(report: TwoSampleReport, ax: Axes | None = None) -> Plot:
+    """Each class's frontier integral with two standard errors, worst first. Those with too few rows are left out."""
+    scored = {label: found for label, found in report.classes.items() if not math.isnan(found.value)}
+    if not scored:
+        raise ValueError("The report has no class with enough rows. Feed integer labels as `condition`.")
+    ax, is_crowded = axes_or_new(ax), len(scored) > _MOST_LABELLED
+    values, errors = zip(*((found.value, 2 * found.stderr) for found in scored.values()), strict=True)
+    style = {"fmt": ".", "elinewidth": 0.3, "ecolor": "silver"} if is_crowded else {"fmt": "o", "capsize": 4}
+    ax.errorbar(range(len(scored)), values, errors, label="± 2 standard errors", **style)  # type: ignore[arg-type]
+    ax.axhline(0, color="black", linewidth=0.5)
+    if not is_crowded:
+        ax.set_xticks(range(len(scored)), list(map(str, scored)))
+    ax.set(xlabel="Classes, worst first", ylabel="Frontier integral within the class")
+    ax.legend()
+    return ax.figure, ax
+
+
+def _labelled(items: Any) -> Mapping[Any, Any]:
+    if type(items) in _CURVE_AXES and items[0].ndim == 2:  # stacked by `MetricTracker`
+        items = [type(items)(*columns) for columns in zip(*items, strict=True)]
+    is_several = type(items) not in _CURVE_AXES and (isinstance(items, Sequence) or getattr(items, "ndim", 0) > 0)
+    labelled = items if isinstance(items, Mapping) else dict(enumerate(items)) if is_several else {None: items}
+    if not labelled:
+        raise ValueError("There is nothing to plot: `val` is empty.")
+    return labelled
