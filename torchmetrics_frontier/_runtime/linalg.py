@@ -127,7 +127,7 @@ def as_queries(points: Tensor, dtype: torch.dtype) -> Tensor:
     in the wide accumulator and only the distance is rounded, which makes bfloat16 accurate enough.
     """
     points = points.to(dtype)
-    norms = points.to(torch.promote_types(dtype, torch.float32)).square().sum(1, keepdim=True)
+    norms = torch.linalg.vector_norm(points, dim=1, keepdim=True, dtype=torch.promote_types(dtype, torch.float32)) ** 2
     high = norms.to(dtype)
     return torch.cat([points, high, (norms - high).to(dtype), points.new_ones(len(points), 2)], 1)
 

@@ -15,6 +15,8 @@ from torchmetrics_frontier.quantization.sampling import Sample
 _NUM_COMPONENTS = 124
 #: The share of the variance that MAUVE's protocol keeps.
 _EXPLAINED = 0.9
+#: The mean is taken from so many sums, since one long sum in float32 would lose digits.
+_NUM_SUMS = 32
 #: Squared spacings of cells, over squared distances from the centre, below which rounding would move rows to others.
 _RESOLUTION_OF_BFLOAT16, _RESOLUTION_OF_FLOAT32 = 2e-3, 1e-4
 #: The spacing is read from so many rows, as the distance to the fourth nearest (a row's own place included).
@@ -106,10 +108,10 @@ def _robust_pca(rows: Tensor, weights: Tensor, plan: Plan) -> Affine:
 def _unit_length_pca(rows: Tensor, weights: Tensor, plan: Plan) -> Affine:
     if rows.shape[1] == 1:  # unit length would leave only the sign
         return _robust_pca(rows, weights, plan)
-    rows, weights = Rows([rows]).map(_unit_length, 256), weights[:, None]
-    sums = [(block * part).sum(0) for block, part in zip(rows.split(256), weights.split(256), strict=True)]
-    centre = torch.stack(sums).sum(0) / weights.sum()
-    rows.sub_(centre).mul_(weights.sqrt())
+    size = devices.block_size(rows.shape[1], rows.device)
+    rows, parts = Rows([rows]).map(_unit_length, size), torch.arange(len(rows), device=rows.device) % _NUM_SUMS
+    centre = linalg.group_sums(rows, parts, _NUM_SUMS, weights).sum(0) / weights.sum()
+    rows.sub_(centre).mul_(weights.sqrt()[:, None])
     axes = linalg.principal_axes(rows, devices.fastest_dtype(rows.device), _EXPLAINED)[1]
     return Affine(centre, centre.new_ones(()), axes.T.contiguous().T, unit_length=True)
 

@@ -51,8 +51,7 @@ class Block:
     are_strata: bool = False
 
     def means(self) -> Tensor:
-        means = linalg.group_means(self.features, self.cells, self.num_cells)
-        return torch.zeros_like(means) if self.counts_rows else means
+        return linalg.group_means(self.features, self.cells, self.num_cells)
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ class Geometry:
         cell_means: The coordinates' means in the finest cells. `deviations` is their spread around those.
         centres: The cells of each scale, among the leading components. Each scale also has `frames`.
         dependence: How the samples depend on their conditions, if the rows end with those.
-        block_means: What centres each block.
+        block_means: What centres each block that needs it.
     """
 
     columns: Columns
@@ -138,7 +137,7 @@ class Geometry:
             )
         geometry = cls(scaling, mean, Bends.fit(columns), *maps, dependence, block_means=[])
         views = geometry._uncentred(columns, leading, coordinates, cells, conditions)
-        geometry = replace(geometry, block_means=[block.means() for block in views.blocks])
+        geometry = replace(geometry, block_means=[block.means() for block in _uncentred_blocks(views)])
         return geometry, geometry._centred(views)
 
     def __call__(self, rows: Tensor) -> Views:
@@ -175,9 +174,13 @@ class Geometry:
         )
 
     def _centred(self, views: Views) -> Views:
-        for block, means in zip(views.blocks, self.block_means, strict=True):
+        for block, means in zip(_uncentred_blocks(views), self.block_means, strict=True):
             block.features.sub_(means if block.num_cells == 1 else means.index_select(0, block.cells))
         return views
+
+
+def _uncentred_blocks(views: Views) -> list[Block]:
+    return [block for block in views.blocks if not (block.counts_rows or block.features is views.columns)]
 
 
 def _principal_axes(centred: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, embedding
+from torch.nn.functional import embedding
+from torch.optim.adamw import adamw
 
 from torchmetrics_frontier.quantization.learned.geometry import Views
 from torchmetrics_frontier.quantization.learned.task import Task
@@ -16,6 +18,10 @@ _NUM_COMPONENTS = 64
 _MAX_BATCH_SIZE = 256
 #: About six passes over the rows.
 _ROWS_PER_STEP = 50
+_LEARNING_RATE = 0.02
+#: AdamW's usual settings, with a strong decay.
+_ADAMW: dict[str, Any] = {"weight_decay": 0.1, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+_ADAMW |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
 @dataclass(frozen=True)
@@ -66,17 +72,16 @@ class NetworkLearner:
 
         num_steps = min(self.max_steps, 10 + len(inputs) // _ROWS_PER_STEP)
         parameters = [parameter.requires_grad_() for layer in network.layers for parameter in layer]
-        optimizer = torch.optim.AdamW(parameters, 0.02, weight_decay=0.1, fused=True)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(0.1 + step / 10, 1 - step / num_steps))
-        real_shares = task.real / task.weights
-        with torch.enable_grad():
-            for batch in _batches(task, num_steps):
-                optimizer.zero_grad()
-                binary_cross_entropy_with_logits(
-                    network.logits(embedding(batch, inputs)), real_shares[batch]
-                ).backward()
-                optimizer.step()
-                schedule.step()
+        # The steps are so small that an optimizer object, and a graph for the loss, would add half to their time.
+        means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
+        counts, real_shares = [inputs.new_zeros(()) for _ in parameters], task.real / task.weights
+        for step, batch in enumerate(_batches(task, num_steps)):
+            with torch.enable_grad():
+                logits = network.logits(embedding(batch, inputs))
+            of_cross_entropy = (logits.sigmoid() - real_shares[batch]) / batch.numel()
+            gradients = [part.contiguous() for part in torch.autograd.grad(logits, parameters, of_cross_entropy)]
+            rate = _LEARNING_RATE * min(0.1 + step / 10, 1 - step / num_steps)
+            adamw(parameters, gradients, means, squares, [], counts, lr=rate, **_ADAMW)
         return replace(network, layers=[(weight.detach(), bias.detach()) for weight, bias in network.layers])
 
 

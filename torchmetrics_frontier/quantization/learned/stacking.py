@@ -54,15 +54,15 @@ def _logistic(inputs: Tensor, is_allowed: Tensor, task: Task) -> Tensor:
     result, is_used = inputs.new_zeros(is_allowed.shape), is_allowed.any(0)
     if not is_used.any():
         return result
-    inputs, is_allowed = inputs[:, is_used].double(), is_allowed[:, is_used]
-    is_trained_on = 1 - one_hot(task.folds, NUM_FOLDS).double()
-    real, weights = (is_trained_on * side[:, None] for side in (task.real, task.weights))
-    fitted, penalty = inputs.new_zeros(is_allowed.shape), _PENALTY * torch.eye(inputs.shape[1]).to(inputs)
+    columns, is_allowed = inputs.T[is_used].double().contiguous(), is_allowed[:, is_used]
+    is_trained_on = 1 - one_hot(task.folds, NUM_FOLDS).T.contiguous().double()
+    real, weights = (is_trained_on * side for side in (task.real, task.weights))
+    fitted, penalty = columns.new_zeros(is_allowed.shape), _PENALTY * torch.eye(len(columns)).to(columns)
     for _ in range(_NEWTON_STEPS):
-        shares = (inputs @ fitted.T).sigmoid_()
-        curvature = (inputs * (weights * shares * (1 - shares)).amax(1, keepdim=True)).T @ inputs
+        shares = (fitted @ columns).sigmoid_()
+        curvature = (columns * (weights * shares * (1 - shares)).amax(0)) @ columns.T
         fitted = _without_negative_slopes(
-            curvature + penalty, (real - weights * shares).T @ inputs + fitted @ curvature, is_allowed
+            curvature + penalty, (real - weights * shares) @ columns.T + fitted @ curvature, is_allowed
         )
     result[:, is_used] = fitted.float()
     return result
