@@ -16,63 +16,40 @@ from benchmarks.measuring import Measurement, fed, measure, print_machine, row, 
 from benchmarks.peers import PEERS
 from torchmetrics_frontier import MAUVE, FrontierIntegral
 from torchmetrics_frontier._runtime import devices
-from torchmetrics_frontier.functional import suggested_num_clusters
 
 INPUTS = {"dropped_classes": cases.dropped_classes, "embeddings": lambda: cases.embeddings(50_000, 2048)}
-LLOYD_STEPS = 10
 
 
-def ours_fi(real, fake, _):
+def ours_fi(real, fake):
     return float(fed(FrontierIntegral().to(real.device), real, fake).compute())
 
 
-def ours_kmeans(real, fake, _):
+def ours_kmeans(real, fake):
     return float(fed(FrontierIntegral(quantizer="kmeans").to(real.device), real, fake).compute())
 
 
-def ours_report(real, fake, _):
+def ours_report(real, fake):
     return fed(FrontierIntegral().to(real.device), real, fake).report().value
 
 
-def ours_mauve(real, fake, _):
+def ours_mauve(real, fake):
     return float(fed(MAUVE().to(real.device), real, fake).compute())
 
 
-def mauve_text(real, fake, _):
+def mauve_text(real, fake):
     import mauve
 
     return mauve.compute_mauve(p_features=real.cpu().numpy(), q_features=fake.cpu().numpy()).mauve
 
 
-def super_kmeans(real, _, pooled):
-    from superkmeans import SuperKMeans
-
-    model = SuperKMeans(suggested_num_clusters(len(real)), pooled.shape[1], iters=LLOYD_STEPS)
-    model.assign(pooled, model.train(pooled))
-
-
-def faiss_kmeans(real, _, pooled):
-    import faiss
-
-    model = faiss.Kmeans(pooled.shape[1], suggested_num_clusters(len(real)), niter=LLOYD_STEPS)
-    model.train(pooled)
-    model.assign(pooled)
-
-
-def sklearn_kmeans(real, _, pooled):
-    from sklearn.cluster import KMeans
-
-    KMeans(suggested_num_clusters(len(real)), init="random", n_init=1, max_iter=LLOYD_STEPS, random_state=0).fit(pooled)
-
-
-def fid(real, fake, _):
+def fid(real, fake):
     """From float64 covariances and the eigenvalues of their product, as torchmetrics does."""
     (mean_a, cov_a), (mean_b, cov_b) = ((rows.double().mean(0), rows.double().T.cov()) for rows in (real, fake))
     root_trace = torch.linalg.eigvals(cov_a @ cov_b).sqrt().real.sum()
     return float((mean_a - mean_b).square().sum() + cov_a.trace() + cov_b.trace() - 2 * root_trace)
 
 
-def on_arrays(peer, real, fake, _):
+def on_arrays(peer, real, fake):
     return peer(real.cpu().numpy(), fake.cpu().numpy())
 
 
@@ -84,12 +61,9 @@ CONTENDERS = {
     "mauve-text": mauve_text,
     "FID": fid,
     **{name: partial(on_arrays, peer) for name, peer in PEERS.items()},
-    "SuperKMeans": super_kmeans,
-    "faiss k-means": faiss_kmeans,
-    "scikit-learn k-means": sklearn_kmeans,
 }
 #: These run once, and take minutes on the large input.
-SLOW = {"mauve-text", "faiss k-means", "logistic", "trees", "network"}
+SLOW = {"mauve-text", "logistic", "trees", "network"}
 #: A shared machine's speed drifts, so the contenders take turns.
 ROUNDS = 3
 
@@ -97,11 +71,10 @@ ROUNDS = 3
 def run(name: str, file: Path, options: argparse.Namespace, repeats: int) -> Measurement:
     if options.no_bfloat16:
         switch_off_bfloat16()
-    pooled = np.load(file)
-    real, fake = torch.from_numpy(pooled).to(options.device).chunk(2)
+    real, fake = torch.from_numpy(np.load(file)).to(options.device).chunk(2)
     # A small run first, so that imports and kernel selection are not timed.
-    CONTENDERS[name](real[:1000, :256].clone(), fake[:1000, :256].clone(), pooled[:8000, :256].copy())
-    return measure(lambda: CONTENDERS[name](real, fake, pooled), repeats)
+    CONTENDERS[name](real[:1000, :64].clone(), fake[:1000, :64].clone())
+    return measure(lambda: CONTENDERS[name](real, fake), repeats)
 
 
 def switch_off_bfloat16() -> None:
