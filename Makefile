@@ -5,19 +5,23 @@ BIN = $(VENV)/bin
 # Where these are set, they hold NumPy's peers to a slower kernel.
 BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
 
-.PHONY: demo test test-models test-oldest lint bench bench-scaling bench-gilbo bench-sensitivity bench-copies studies
+.PHONY: demo test test-models test-oldest docs lint bench bench-scaling bench-gilbo bench-sensitivity bench-copies studies
 
 demo: $(VENV)/with-plot
 	$(BIN)/python examples/digits_vae.py $(ARGS)
 
+# Small tests gain nothing from threads, so each process gets one.
 test: $(VENV)/with-test
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-models: $(VENV)/with-test
 	$(BIN)/pytest -m hub $(ARGS)
 
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+
+docs: $(VENV)/with-docs
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .
@@ -34,7 +38,7 @@ bench-scaling: $(VENV)/with-plot
 bench-gilbo: $(VENV)/with-plot
 	$(BENCH).gilbo $(ARGS)
 
-bench-sensitivity: $(VENV)/with-test
+bench-sensitivity: $(VENV)/with-bench
 	$(BENCH).sensitivity $(ARGS)
 	$(BENCH).ladders
 	$(BENCH).differences

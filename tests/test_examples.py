@@ -21,7 +21,7 @@ def run(tmp_path, monkeypatch, capsys):
     def run(name, *arguments):
         monkeypatch.chdir(tmp_path)
         monkeypatch.syspath_prepend(EXAMPLES)
-        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        monkeypatch.setattr(sys, "argv", [str(name), *arguments])
         monkeypatch.setenv("PL_GLOBAL_SEED", "0")  # so that `seed_everything` is undone afterwards
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         return capsys.readouterr().out
@@ -46,9 +46,11 @@ def test_plain_torchrun():
 
 
 @pytest.mark.skipif(not hasattr(pl.callbacks, "WeightAveraging"), reason="Lightning has it from 2.6 on")
-def test_guided_flow(run, tmp_path, fashion_mnist):
-    assert re.search(r"guidance \d.* best", run("guided_flow.py", "--quick"))
-    assert {"guidance.png", "val_fi_extremes_step15.png"} <= {file.name for file in tmp_path.rglob("*.png")}
+def test_tutorial(run, tmp_path, fashion_mnist):
+    script = (EXAMPLES / "tutorial.py").read_text(encoding="utf-8")
+    (tmp_path / "short.py").write_text(script.replace("60_000, 5000, 40", "2000, 300, 5"), encoding="utf-8")
+    assert re.search(r"guidance \d.* best", run(tmp_path / "short.py"))
+    assert {"guidance.png", "cells.png", "val_fi_extremes_step39.png"} <= {file.name for file in tmp_path.rglob("*.png")}
     assert len(list(tmp_path.rglob("*.ckpt"))) == 1
 
 
