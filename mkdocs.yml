@@ -2,6 +2,7 @@ site_name: torchmetrics_frontier
 site_description: Evaluate generative models while they train.
 use_directory_urls: false # so that the site also opens from a folder
 exclude_docs: "*.py"
+extra_css: [site.css]
 hooks: [docs/root_pages.py]
 validation:
   omitted_files: warn
@@ -35,7 +36,6 @@ plugins:
             show_bases: false
             show_labels: false
             separate_signature: true
-            merge_init_into_class: true
             docstring_section_style: list
             docstring_options: { warn_missing_types: false, ignore_init_summary: true }
             extensions: [docs/docstring_examples.py]

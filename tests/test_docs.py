@@ -137,7 +137,7 @@ def test_the_api_pages_cover_all_that_is_public(module):
     listed = re.findall(r"^::: (\S+)", pages, re.MULTILINE)
     for name in module.__all__:
         if not inspect.ismodule(public := getattr(module, name)):
-            assert module.__name__ in listed or f"{module.__name__}.{name}" in listed
+            assert {module.__name__, f"{module.__name__}.{name}", f"{public.__module__}.{name}"} & set(listed)
             assert public.__doc__
 
 

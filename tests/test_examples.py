@@ -50,7 +50,9 @@ def test_tutorial(run, tmp_path, fashion_mnist):
     script = (EXAMPLES / "tutorial.py").read_text(encoding="utf-8")
     (tmp_path / "short.py").write_text(script.replace("60_000, 5000, 40", "2000, 300, 5"), encoding="utf-8")
     assert re.search(r"guidance \d.* best", run(tmp_path / "short.py"))
-    assert {"guidance.png", "cells.png", "val_fi_extremes_step39.png"} <= {file.name for file in tmp_path.rglob("*.png")}
+    assert {"guidance.png", "cells.png", "val_fi_extremes_step39.png"} <= {
+        file.name for file in tmp_path.rglob("*.png")
+    }
     assert len(list(tmp_path.rglob("*.ckpt"))) == 1
 
 

@@ -8,10 +8,12 @@ from torch import distributions as D
 from torch import nn
 
 from benchmarks import channels
+from examples.fashion_mnist import VAE, trained
 from tests.kinds import PAIRED, normal
 from torchmetrics_frontier import GILBO, FrontierWarning
 from torchmetrics_frontier.functional import gilbo
 from torchmetrics_frontier.information.encoders.boxes import Boxes
+from torchmetrics_frontier.information.encoders.reading import Reader
 
 
 class GaussianEncoder(nn.Linear):
@@ -49,6 +51,16 @@ def test_tight_and_valid(name):
     assert min(share * truth, truth - 0.02) <= report.value <= truth + 3 * report.stderr
     assert sum(report.per_dimension) == pytest.approx(report.value, abs=1e-4)
     assert (report.num_pairs, report.num_scored) == (10_000, 2000)
+
+
+def test_images_are_read_better_with_the_wide_refiner_than_without(fashion_mnist, monkeypatch):
+    torch.manual_seed(0)
+    model = trained(VAE(8), 20_000, max_epochs=1, accelerator="cpu")
+    with torch.no_grad():
+        pairs = model.sample(3000)
+    with_both = fed(*pairs, max_steps=500).compute()
+    monkeypatch.setattr(Reader, "has_more_components", False)
+    assert with_both > fed(*pairs, max_steps=500).compute()
 
 
 def test_boxes_are_a_density_that_their_draws_follow():
