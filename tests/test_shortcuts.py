@@ -9,7 +9,7 @@ from scipy import stats
 
 from benchmarks import cases
 from torchmetrics_frontier import MAUVE, FrontierIntegral
-from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier._runtime import devices, linalg
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.quantization import kmeans
 from torchmetrics_frontier.quantization.learned.hands import Hands
@@ -65,7 +65,9 @@ def test_shortlists_keep_nearly_every_nearest_centre(name):
     assert (nearest(centres) != exact).float().mean() < 0.02
 
 
-def test_mauve_is_the_same_without_shortlists(monkeypatch):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_mauve_is_the_same_without_shortlists(dtype, monkeypatch):
+    monkeypatch.setattr(devices, "fastest_dtype", lambda _: dtype)
     sides = cases.embeddings(6000, 64)
     fast = report(MAUVE(), *sides)
     monkeypatch.setattr(kmeans, "MIN_CENTRES", 10**9)
