@@ -433,7 +433,8 @@ def test_equal_members_share_rows_extraction_and_fit(fits):
         FI.feed(collection.update, *FI.data(seed=seed))
     collection.compute()
     assert (extractor.calls, len(fits)) == (3 + 5, 2)
-    assert len({batch.data_ptr() for metric in members for batch in metric.metric_state["real"]}) == 3
+    assert len({metric.metric_state["real"][0].data_ptr() for metric in members}) == 1
+    assert len({id(metric.store) for metric in members}) == 1
 
 
 def test_a_member_that_came_with_rows_keeps_them():

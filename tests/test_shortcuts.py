@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from scipy.cluster.vq import kmeans2
 
 from benchmarks import cases
 from torchmetrics_frontier import MAUVE, FrontierIntegral
 from torchmetrics_frontier._runtime import devices, linalg
-from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.quantization import kmeans
 from torchmetrics_frontier.quantization.learned.hands import Hands
 from torchmetrics_frontier.quantization.shortlists import Shortlists
@@ -60,7 +60,7 @@ POINTS = {
 def test_shortlists_keep_nearly_every_nearest_centre(name):
     points = POINTS[name]()
     nearest = Shortlists.of(points, points[:512]).nearest
-    centres = kmeans.lloyd(points, points.new_ones(len(points)), points[:512], 6, nearest)[0]
+    centres = kmeans.lloyd(points, points.new_ones(len(points)), points[:512], nearest)[0]
     exact = torch.cdist(points.double(), centres.double()).argmin(1)
     assert (nearest(centres) != exact).float().mean() < 0.02
 
@@ -75,9 +75,18 @@ def test_mauve_is_the_same_without_shortlists(dtype, monkeypatch):
     assert report(MAUVE(quantizer=fast.quantizer), *sides).real_counts == fast.real_counts
 
 
-def test_rows_are_taken_in_any_order():
-    rows, positions = normal(100, 2, 3), np.array([99, 3, 40, 3, 0])
-    assert Rows(rows.split(7)).take(positions).equal(rows.flatten(1)[positions])
+@pytest.mark.filterwarnings("ignore:One of the clusters is empty")
+@pytest.mark.parametrize("name", POINTS)
+def test_four_long_strides_come_as_close_to_the_points_as_six_plain_steps(name):
+    points, ratios = POINTS[name](), []
+    for starts in points[:600].split(100):
+        nearest = kmeans.search_from(points, starts, points.dtype)
+        ours = kmeans.lloyd(points, points.new_ones(len(points)), starts, nearest)[0]
+        plain = torch.from_numpy(kmeans2(points.numpy(), starts.numpy(), 6, minit="matrix")[0])
+        ratios.append(
+            torch.cdist(points, ours).amin(1).square().sum() / torch.cdist(points, plain).amin(1).square().sum()
+        )
+    assert np.mean(ratios) < 1.015
 
 
 @pytest.mark.parametrize("num_strata", [1, 3, 500])

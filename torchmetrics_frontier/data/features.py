@@ -19,7 +19,7 @@ from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.arrays import as_batch, column_names
 from torchmetrics_frontier.data.description import NO_EXTRACTOR, Description
 from torchmetrics_frontier.data.layout import Layout
-from torchmetrics_frontier.data.rows import Rows
+from torchmetrics_frontier.data.rows import Rows, stored_dtype
 
 FORMAT_VERSION = 1
 VERSION_KEY = "frontier_features_version"
@@ -105,7 +105,7 @@ class Features:
         target.parent.mkdir(parents=True, exist_ok=True)
         contents: dict[str, Any] = {
             VERSION_KEY: FORMAT_VERSION,
-            "rows": self.as_rows().copied(CPU).as_tensor().numpy(),
+            "rows": self._rows.to(CPU, stored_dtype(self._rows, self._layout)).numpy(),
             "about": json.dumps(self._layout.annotations()),
         }
         draft = target.with_name(f".{uuid.uuid4().hex}.draft")

@@ -15,7 +15,8 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.hashing import wide_keys
 from torchmetrics_frontier.data.layout import Layout, common_layout
-from torchmetrics_frontier.data.rows import Floats, Integers, Rows, allocate, stored_dtype
+from torchmetrics_frontier.data.memory import allocate
+from torchmetrics_frontier.data.rows import Floats, Integers, Rows, stored_dtype
 
 #: The medians are read from so many rows. Their keys choose them, so order and ranks do not matter.
 _PROBED_ROWS = 63

@@ -92,5 +92,6 @@ def occurrences(keys: Keys) -> NDArray[np.int64]:
 
 def find(sorted_keys: Keys, keys: Keys) -> NDArray[np.int64]:
     """The index of each of `keys` among `sorted_keys`, or `len(sorted_keys)` where it is absent."""
-    index = np.searchsorted(sorted_keys, keys)
+    order, index = np.argsort(keys), np.empty(len(keys), np.int64)
+    index[order] = np.searchsorted(sorted_keys, keys[order])  # in order, the search is several times as fast
     return np.where(np.append(sorted_keys, np.uint64(0))[index] == keys, index, len(sorted_keys))

@@ -36,7 +36,7 @@ def extract(samples: Any, feature: Feature | None, name: str) -> Rows:
     if isinstance(samples, Pictures) and not description.is_built_in:
         rows = Rows()
         for images in samples.as_tensors():
-            rows = rows.extended(extract(images, feature, name).copied(), name)
+            rows = rows.extended(extract(images, feature, name), name)
         return rows
     if feature is None:
         return read(samples, f"`{name}`")

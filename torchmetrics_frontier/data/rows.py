@@ -1,7 +1,6 @@
 """Samples as rows: storage in batches, and block-wise reading."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.memory import Form, Slab, allocate, without_reserve
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
-_SMALL_BYTES = 2**23
 #: float32 cannot hold every value of these dtypes, so they are stored in ones that can.
 _WIDE_DTYPES = {
     torch.float64: torch.float64,
@@ -28,53 +28,48 @@ def stored_dtype(batch: Tensor, layout: Layout) -> torch.dtype:
     return torch.int64 if layout.is_labels else _WIDE_DTYPES.get(batch.dtype, torch.float32)
 
 
-def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Like `torch.empty`. NumPy asks the kernel for huge pages, which speeds up the first write."""
-    if device.type != "cpu" or not math.prod(shape):
-        return torch.empty(shape, dtype=dtype, device=device)
-    return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(*shape)
-
-
-def allocate_like(tensor: Tensor) -> Tensor:
-    return allocate(tensor.shape, tensor.dtype, tensor.device)
-
-
 class Rows:
-    """An immutable sequence of rows, held in the batches in which they came. `nbytes` is their size once stored."""
+    """An immutable sequence of rows, held in some batches. `nbytes` is their size once stored."""
 
     def __init__(self, batches: Iterable[Tensor] = (), layout: Layout | None = None) -> None:
-        self._list = [batch for batch in batches if len(batch)]
-        self._num_batches = len(self._list)
-        self._length = sum(map(len, self._list))
-        self.layout = layout or (Layout.of(self.first) if self._list else Layout())
-        self.nbytes = sum(batch.numel() * stored_dtype(batch, self.layout).itemsize for batch in self._list)
+        self.batches = [batch for batch in batches if len(batch)]
+        self.layout = layout or (Layout.of(self.first) if self.batches else Layout())
+        self.nbytes = sum(batch.numel() * stored_dtype(batch, self.layout).itemsize for batch in self.batches)
+        self._length = sum(map(len, self.batches))
+        self._slab: Slab | None = None
 
-    def extended(self, other: "Rows", name: str = "samples") -> "Rows":
-        """These rows and then the `other`, in time for those alone: the result shares this list and sees more of it."""
-        if not (self and other):
-            return self or other
-        longer = Rows(layout=self.layout.joined(other.layout, f"a part of `{name}`", "another"))
-        added = other.arranged(longer.layout).batches
-        longer._list = self._list if len(self._list) == self._num_batches else self.batches
-        longer._list += added
-        longer._num_batches, longer._length = len(longer._list), self._length + len(other)
-        longer.nbytes = self.nbytes + other.nbytes
+    def extended(self, other: "Rows", name: str = "samples", device: torch.device | None = None) -> "Rows":
+        """These rows and then a copy of the `other`, in dtypes that lose nothing and by default on its own device."""
+        if not other:
+            return self
+        layout = self.layout.joined(other.layout, f"a part of `{name}`", "another") if self else other.layout
+        # The slab is free to use unless other rows have been made from these, and go on in it.
+        batches, slab = [*self.batches], self._slab if self._slab and self._slab.rows is self.batches[-1] else None
+        for batch in other.arranged(layout).batches:
+            form = Form(batch.shape[1:], stored_dtype(batch, layout), device or batch.device)
+            while len(batch):
+                if slab is None or slab.form != form:
+                    slab = Slab(len(batch), form)
+                elif slab.is_full:
+                    slab = slab.successor(len(batch))
+                else:
+                    batches.pop()
+                batch = slab.fill_from(batch)
+                batches.append(slab.rows)
+        longer = Rows(batches, layout)
+        longer._slab = slab
         return longer
 
     def __len__(self) -> int:
         return self._length
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Rows, (self.batches, self.layout)
-
-    @property
-    def batches(self) -> list[Tensor]:
-        return self._list[: self._num_batches]
+        return Rows, ([without_reserve(batch) for batch in self.batches], self.layout)
 
     @property
     def first(self) -> Tensor:
         """The first batch, which stands for all in its device."""
-        return self._list[0]
+        return self.batches[0]
 
     @property
     def width(self) -> int:
@@ -87,25 +82,6 @@ class Rows:
 
     def to(self, device: torch.device) -> "Rows":
         return Rows((batch.to(device) for batch in self.batches), self.layout)
-
-    def copied(self, device: torch.device | None = None) -> "Rows":
-        """A compact copy in dtypes that lose nothing, by default on the same device."""
-        copies = (allocate(b.shape, stored_dtype(b, self.layout), device or b.device).copy_(b) for b in self.batches)
-        return Rows(copies, self.layout)
-
-    def compacted(self) -> "Rows":
-        """The same rows, with the last small batches joined, so that only a few are ever small.
-
-        Each small block that stays allocated between the large ones of an extractor keeps the heap from reusing those.
-        """
-        batches = self.batches
-        while len(batches) > 1:
-            before, last = batches[-2:]
-            is_alike = (before.dtype, before.shape[1:]) == (last.dtype, last.shape[1:])
-            if not is_alike or len(before) > 2 * len(last) or before.nbytes > _SMALL_BYTES:
-                break
-            batches[-2:] = [torch.cat([before, last])]
-        return Rows(batches, self.layout)
 
     def arranged(self, layout: Layout) -> "Rows":
         """These rows in a `layout` that has been joined with theirs."""
@@ -153,15 +129,13 @@ class Rows:
 
     def take(self, positions: Integers) -> Tensor:
         """The flattened rows at `positions`."""
-        starts, order = np.cumsum([0, *map(len, self.batches)]), np.argsort(positions, kind="stable")
-        bounds, is_ascending = np.searchsorted(positions[order], starts), bool((np.diff(positions) >= 0).all())
-        within = positions[order] - np.repeat(starts[:-1], np.diff(bounds))
-        sources, slots = torch.from_numpy(np.stack([within, order])).to(self.first.device)
-        output = allocate((len(positions), self.width), self.first.dtype, self.first.device)
-        for batch, low, high in zip(self.batches, bounds[:-1], bounds[1:], strict=True):
-            flat = batch.reshape(len(batch), -1)
-            if is_ascending and high > low:
-                torch.index_select(flat, 0, sources[low:high], out=output[low:high])
-            elif high > low:
-                output.index_copy_(0, slots[low:high], flat.index_select(0, sources[low:high]))
+        device, size = self.first.device, block_size(self.width, self.first.device)
+        order, starts = np.argsort(positions), np.cumsum([0, *map(len, self.batches)])
+        bounds = np.searchsorted(positions[order], starts)
+        sources, slots = torch.from_numpy(np.stack([positions[order], order])).to(device)
+        output = allocate((len(positions), self.width), self.first.dtype, device)
+        for batch, start, low, high in zip(self.batches, starts, bounds, bounds[1:], strict=False):
+            for first in range(low, high, size):
+                part = slice(first, min(first + size, high))
+                output.index_copy_(0, slots[part], batch.index_select(0, sources[part] - start).reshape(-1, self.width))
         return output

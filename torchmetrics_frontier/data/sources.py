@@ -106,9 +106,8 @@ class Source(ABC):
             arguments.optional_callable("feature", feature)
         parts = [Rows() for _ in features]
         for batch in self.batches(size, share):
-            # Copies, since a loader or an extractor may reuse its buffer.
-            added = (extract(batch, feature, self.name).copied(device) for feature in features)
-            parts = [rows.extended(more, self.name).compacted() for rows, more in zip(parts, added, strict=True)]
+            added = (extract(batch, feature, self.name) for feature in features)
+            parts = [rows.extended(more, self.name, device) for rows, more in zip(parts, added, strict=True)]
         return parts
 
 

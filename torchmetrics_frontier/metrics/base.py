@@ -18,6 +18,7 @@ from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.data.conditions import conditions_of, samples_of, with_conditions
 from torchmetrics_frontier.data.inputs import Feature, read
 from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.memory import without_reserve
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.metrics import checkpoint
 from torchmetrics_frontier.metrics.host import HostedMetric
@@ -155,7 +156,7 @@ class RowMetric(HostedMetric, Generic[Fit]):
         self._check_streams(layouts, {name: len(held[name]) + len(added[name]) for name in streams})
         self._check_room([*held.values(), *added.values()])
         device = self._storage_device(next((rows.first.device for rows in batches.values() if rows), CPU))
-        self.store = self.store.changed({n: streams[n].appended(rows.copied(device)) for n, rows in batches.items()})
+        self.store = self.store.changed({n: streams[n].appended(rows, device) for n, rows in batches.items()})
 
     def _check_room(self, parts: Iterable[Rows]) -> None:
         needed = sum(rows.nbytes for rows in parts)
@@ -182,7 +183,7 @@ class RowMetric(HostedMetric, Generic[Fit]):
         """This rank's rows, as a list of batches for each stream, and for its conditions if it has any."""
         rows = {name: stream.rows for name, stream in self.store.streams.items()}
         conditions = {f"{name}_condition": conditions_of(part) for name, part in rows.items() if part.layout.condition}
-        return {name: samples_of(part).batches for name, part in (rows | conditions).items()}
+        return {name: [*map(without_reserve, samples_of(part).batches)] for name, part in (rows | conditions).items()}
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the rows of another metric of this class, or of its `metric_state`."""
@@ -285,7 +286,7 @@ class RowMetric(HostedMetric, Generic[Fit]):
 def _copy_of(batches: Iterable[Any], name: str) -> Rows:
     rows = Rows()
     for batch in batches:
-        rows = rows.extended(read(batch, f"`{name}`").copied(), name)
+        rows = rows.extended(read(batch, f"`{name}`"), name)
     return rows
 
 

@@ -72,7 +72,7 @@ def _saved_rows(key: str, rows: Rows) -> dict[str, Tensor]:
 
 def _loaded_rows(key: str, saved: Mapping[str, Any]) -> Rows:
     layout = Layout.of(saved[key]).annotated(json.loads(bytes(saved[f"{key}_about"].tolist())))
-    return Rows([saved[key].detach()], layout).copied(CPU)
+    return Rows().extended(Rows([saved[key].detach()], layout), device=CPU)
 
 
 def _encoded(layout: Layout) -> Tensor:

@@ -44,12 +44,12 @@ class Stream:
     age: int = 0
     origins: frozenset[Origin] = frozenset()
 
-    def appended(self, batch: Rows) -> "Stream":
-        """Add a batch. The first one after a reset replaces the rows that were kept."""
+    def appended(self, batch: Rows, device: torch.device) -> "Stream":
+        """Add a copy of a batch. The first one after a reset replaces the rows that were kept."""
         if not batch:
             return replace(self, was_fed=True)
         base = Stream() if self.age else self
-        return Stream(base.rows.extended(batch), True, 0, base.origins)
+        return Stream(base.rows.extended(batch, device=device), True, 0, base.origins)
 
     def kept(self) -> "Stream":
         return replace(self, age=self.age + 1) if self.rows or self.origins else Stream()
@@ -58,7 +58,7 @@ class Stream:
         """The rows of both, except that newer rows replace kept ones."""
         if self.rows and other.rows and self.age != other.age:
             return self if self.age < other.age else other
-        rows, age = self.rows.extended(other.rows), self.age if self.rows else other.age
+        rows, age = (self.rows.extended(other.rows), self.age) if self.rows else (other.rows, other.age)
         return Stream(rows, self.was_fed or other.was_fed, age, self.origins | other.origins)
 
 

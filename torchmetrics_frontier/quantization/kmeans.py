@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier._runtime.devices import block_size
@@ -18,8 +17,9 @@ from torchmetrics_frontier.quantization.protocol import Plan
 from torchmetrics_frontier.quantization.sampling import Sample
 from torchmetrics_frontier.quantization.shortlists import MIN_CENTRES, Shortlists
 
-#: The estimate settles long before the centres do.
-_NUM_STEPS = 6
+#: How far each step moves a centre, in units of the way to its cell's mean. Centres keep their direction for several
+#: steps, so these four find as much as six plain ones. The estimate settles long before the centres do.
+_STRIDES = (1.5, 2.0, 2.0, 1.0)
 #: Maps centres to the index of each point's nearest.
 Search = Callable[[Tensor], Tensor]
 
@@ -77,7 +77,7 @@ class KMeans(GeometricQuantizer):
         targets, known_cells = [], np.empty((plan.num_runs, len(known)), np.int32)
         for start, cells in zip(starts, known_cells, strict=True):
             nearest = search_from(points, points[start], dtype)
-            centres = lloyd(points, weights, points[start], _NUM_STEPS, nearest)[0]
+            centres = lloyd(points, weights, points[start], nearest)[0]
             targets.append(linalg.as_targets(centres, dtype).T)
             if sample.is_complete:
                 cells[:] = nearest(centres).cpu().numpy()[known]
@@ -92,11 +92,11 @@ def search_from(points: Tensor, starts: Tensor, dtype: torch.dtype) -> Search:
     return lambda centres: linalg.nearest(queries, linalg.as_targets(centres, dtype))
 
 
-def lloyd(points: Tensor, weights: Tensor, centres: Tensor, steps: int, nearest: Search) -> tuple[Tensor, Tensor]:
+def lloyd(points: Tensor, weights: Tensor, centres: Tensor, nearest: Search) -> tuple[Tensor, Tensor]:
     """The centres after some steps, and the cells that they are the means of."""
-    with_ones = pad(points, (0, 1), value=1.0)
-    for _ in range(steps):
+    ones = points.new_ones(len(points), 1)
+    for stride in _STRIDES:
         cells = nearest(centres)
-        sums, totals = linalg.group_sums(with_ones, cells, len(centres), weights).tensor_split([-1], 1)
-        centres = torch.where(totals > 0, sums / totals, centres)
+        sums, totals = (linalg.group_sums(values, cells, len(centres), weights) for values in (points, ones))
+        centres = torch.where(totals > 0, centres.lerp(sums / totals, stride), centres)
     return centres, cells

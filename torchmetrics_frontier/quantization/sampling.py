@@ -15,7 +15,8 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.hashing import Keys, find, priorities
-from torchmetrics_frontier.data.rows import Floats, Integers, Rows, allocate
+from torchmetrics_frontier.data.memory import allocate
+from torchmetrics_frontier.data.rows import Floats, Integers, Rows
 from torchmetrics_frontier.data.sample_sets import SampleSets
 
 Fitted = TypeVar("Fitted")
@@ -51,7 +52,7 @@ class Sample:
         return Sample(*parts, self.is_complete and count >= len(self.keys), self.sets, self.world)
 
     def on_one_rank(self, function: Callable[[Tensor], Fitted]) -> Fitted:
-        """Bring the rows to one rank, apply `function` to them there, and share the result."""
+        """Bring the rows to one rank, apply `function` to a copy of them there, and share the result."""
         return self.world.reduce(self._own_rows, lambda by_rank: function(self._assembled(by_rank)))
 
     def of(self, sets: SampleSets) -> "Sample":

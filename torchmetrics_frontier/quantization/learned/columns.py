@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier._runtime.devices import block_size
-from torchmetrics_frontier.data.rows import allocate_like
+from torchmetrics_frontier.data.memory import allocate_like
 
 #: Enough rows for a 99th percentile, at which the deviations are cut off.
 _PROBED_ROWS = 512
@@ -38,8 +38,8 @@ class Columns:
         highest = gaps.topk(1 + gaps.shape[1] // 100).values[:, -1:]
         deviation = gaps.minimum(highest).double().square().mean(1).sqrt().float()
         # A column that is constant in 99% of the rows is scaled by its rare values.
-        widest = torch.maximum(rows.amax(0) / 2 - centre, centre - rows.amin(0) / 2)
-        deviation = torch.where(deviation > 0, deviation, widest / _FARTHEST)
+        flat = (deviation == 0).nonzero()[:, 0]
+        deviation[flat] = rows.index_select(1, flat).div_(2).sub_(centre[flat]).abs_().amax(0) / _FARTHEST
         varying = deviation[deviation > 0]
         relative = deviation.double() / (linalg.quantile(varying, 0.5) if len(varying) else 1.0)
         weights = relative.sqrt().clamp(1 / _WEIGHT_RANGE, _WEIGHT_RANGE).float()
@@ -76,7 +76,7 @@ class Bends:
     def __call__(self, centred: Tensor) -> Tensor:
         result = allocate_like(centred)
         for block, roots in _cached_blocks(centred, result):
-            torch.sub(block, self.ends, out=roots).abs_().sqrt_()
+            torch.sub(block, self.ends, out=roots).abs_().rsqrt_().reciprocal_()  # `sqrt` is slow on zeros
             roots.addcmul_(block, self.slopes, value=-1).mul_(self.scales)
         return result
 

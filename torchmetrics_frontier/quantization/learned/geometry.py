@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.layout import Layout
-from torchmetrics_frontier.data.rows import allocate, allocate_like
+from torchmetrics_frontier.data.memory import allocate, allocate_like
 from torchmetrics_frontier.quantization.learned.columns import Bends, Columns
 from torchmetrics_frontier.quantization.learned.dependence import Dependence, Pairs, fit_dependence, whitening_for
 from torchmetrics_frontier.quantization.learned.hierarchy import Frames, cells_of, centres_at_all_scales
@@ -39,19 +40,24 @@ _CLIP, _LOCAL_CLIP = 5.0, 3.0
 class Block:
     """Features whose means are compared between the sides in each cell. Those of a group are of one kind.
 
-    The features are centred in each cell, unless they count its rows. `are_strata` says that the cells are groups of
-    conditions, which users often give to both sides in exactly equal numbers.
+    The features are centred in each cell, unless they come so or count its rows. `are_strata` says that the cells are
+    groups of conditions, which users often give to both sides in exactly equal numbers.
     """
 
     features: Tensor
     group_widths: list[int]
     cells: Tensor
     num_cells: int = 1
-    counts_rows: bool = False
+    needs_centring: bool = True
     are_strata: bool = False
 
     def means(self) -> Tensor:
         return linalg.group_means(self.features, self.cells, self.num_cells)
+
+    def subtract(self, means: Tensor) -> None:
+        size = block_size(self.features.shape[1], self.features.device)
+        for features, cells in zip(self.features.split(size), self.cells.split(size), strict=True):
+            features.sub_(means if self.num_cells == 1 else means.index_select(0, cells))
 
 
 @dataclass(frozen=True)
@@ -157,13 +163,14 @@ class Geometry:
         bands = _log_energies(residuals, also_cut_at=(8, 16, 32, 64))
         whitened = (leading * self.variances[:_NUM_LEADING].rsqrt()).clamp_(-_CLIP, _CLIP)
         everywhere = torch.zeros_like(cells[0])
-        blocks = [Block(view, [view.shape[1]], everywhere) for view in (columns, self.bends(columns), bands)]
+        blocks = [Block(columns, [columns.shape[1]], everywhere, needs_centring=False)]
+        blocks += [Block(view, [view.shape[1]], everywhere) for view in (self.bends(columns), bands)]
         blocks += [Block(view, _widths(_STRETCHES, view.shape[1]), everywhere) for view in (whitened, residuals)]
         local = coordinates[:, :_NUM_LOCAL].contiguous()
         for frames, index in zip(self.frames, cells, strict=True):
             num_cells = len(frames.means)
             blocks.append(Block(*_local_moments(frames(local, index)), index, num_cells))
-            blocks.append(Block(leading.new_ones(len(index), 1), [1], index, num_cells, counts_rows=True))
+            blocks.append(Block(leading.new_ones(len(index), 1), [1], index, num_cells, needs_centring=False))
         if self.dependence is None:
             return Views(columns, leading, coordinates, residuals, bands, blocks, conditions, conditions)
         pairs, places = self.dependence(columns, conditions), one_hot(cells[-2], len(self.centres[-2])).float()
@@ -175,12 +182,12 @@ class Geometry:
 
     def _centred(self, views: Views) -> Views:
         for block, means in zip(_uncentred_blocks(views), self.block_means, strict=True):
-            block.features.sub_(means if block.num_cells == 1 else means.index_select(0, block.cells))
+            block.subtract(means)
         return views
 
 
 def _uncentred_blocks(views: Views) -> list[Block]:
-    return [block for block in views.blocks if not (block.counts_rows or block.features is views.columns)]
+    return [block for block in views.blocks if block.needs_centring]
 
 
 def _principal_axes(centred: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -224,7 +231,7 @@ def _blocks_of_pairs(pairs: Pairs, whitened: Tensor, places: Tensor) -> list[Blo
     return [
         Block(torch.cat(together, 1), [part.shape[1] for part in together], torch.zeros_like(groups)),
         Block(torch.cat(within, 1), [part.shape[1] for part in within], groups, num_groups, are_strata=True),
-        Block(samples.new_ones(len(groups), 1), [1], groups, num_groups, counts_rows=True),
+        Block(samples.new_ones(len(groups), 1), [1], groups, num_groups, needs_centring=False),
     ]
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.spatial.distance import pdist, squareform
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
@@ -28,15 +29,15 @@ def centres_at_all_scales(points: Tensor) -> list[Tensor]:
     points = points[:_MAX_ROWS]
     sizes = [size for size in _NUM_CELLS if size * _ROWS_PER_CELL <= len(points)]
     starts = points[: min(_NUM_SEEDS, len(points) // 5)]
-    seeds, cells = lloyd(points, points.new_ones(len(points)), starts, 4, search_from(points, starts, points.dtype))
+    seeds, cells = lloyd(points, points.new_ones(len(points)), starts, search_from(points, starts, points.dtype))
     merged = _merge(seeds.double().cpu().numpy(), cells.bincount(minlength=len(seeds)).cpu().numpy() + 1e-3, sizes)
     return [torch.from_numpy(merged[size]).to(points) for size in sizes]
 
 
 def _merge(centres: Floats, counts: Floats, sizes: list[int]) -> dict[int, Floats]:
     """Ward's method. SciPy's takes no weights."""
-    squares = np.square(centres).sum(1)
-    costs = (squares[:, None] + squares - 2 * centres @ centres.T) / (1 / counts[:, None] + 1 / counts)
+    # Not by a product: NumPy's threads would spin on after it, and halve the speed of torch's for a while.
+    costs = squareform(pdist(centres, "sqeuclidean")) / (1 / counts[:, None] + 1 / counts)
     np.fill_diagonal(costs, np.inf)
     is_left, merged = np.ones(len(centres), np.bool_), {}
     for size in range(len(centres) - 1, 1, -1):

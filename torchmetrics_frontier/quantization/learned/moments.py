@@ -35,8 +35,8 @@ class MeanDifferences:
 
 def _weighted(block: Block, weights: Tensor, folds: Tensor) -> Tensor:
     if block.num_cells == 1:  # these can be wide, and a product for all folds is cheaper than a copy for each row
-        groups = zip(*(whole.split(block.group_widths, 1) for whole in (block.features, weights[:, 0])), strict=True)
-        return own_fold(torch.stack([linalg.product(features, part.T) for features, part in groups], 2), folds)
+        by_group = torch.block_diag(*weights[:, 0].split(block.group_widths, 1))
+        return own_fold(linalg.product(block.features, by_group.T).unflatten(1, (-1, NUM_FOLDS)).mT, folds)
     terms = weights.flatten(0, 1).index_select(0, folds * block.num_cells + block.cells).mul_(block.features)
     return torch.stack([group.sum(1) for group in terms.split(block.group_widths, 1)], 1)
 

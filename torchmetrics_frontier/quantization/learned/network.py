@@ -46,11 +46,12 @@ class Network:
         )
 
     def logits(self, values: Tensor, networks: slice = slice(None)) -> Tensor:
+        values = values.mT  # with the rows as columns, no gradient has to be transposed
         # Unlike smooth activations, a ReLU rounds alike for any number of threads.
         for weight, bias in self.layers[:-1]:
-            values = torch.baddbmm(bias[networks], values, weight[networks]).relu_()
+            values = torch.baddbmm(bias[networks], weight[networks], values).relu_()
         weight, bias = self.layers[-1]
-        return torch.baddbmm(bias[networks], weight[networks].mT, values.mT)[:, 0]
+        return torch.baddbmm(bias[networks], weight[networks], values)[:, 0]
 
 
 @dataclass(frozen=True)
@@ -88,12 +89,14 @@ class NetworkLearner:
 def _layer(inputs: int, outputs: int, task: Task) -> tuple[Tensor, Tensor]:
     values = torch.rand(_NUM_NETWORKS, inputs + 1, outputs, generator=task.generator, device="cpu").to(task.real)
     values = (2 * values - 1) / inputs**0.5
-    return values[:, 1:].contiguous(), values[:, :1].contiguous()
+    return values[:, 1:].mT.contiguous(), values[:, :1].mT.contiguous()
 
 
 def _batches(task: Task, num_steps: int) -> Tensor:
-    """Rows drawn by their weight, in shape (steps, networks, batch)."""
+    """Rows in shape (steps, networks, batch). Each comes up as often as its weight says, in a random order."""
     size = min(_MAX_BATCH_SIZE, len(task.folds) // 4)
     may_see = task.folds.cpu() % _NUM_NETWORKS != torch.arange(_NUM_NETWORKS, device="cpu")[:, None]
-    draws = torch.multinomial(task.weights.cpu() * may_see, num_steps * size, True, generator=task.generator)
+    totals, count = (task.weights.cpu() * may_see).double().cumsum(1), num_steps * size
+    draws = torch.searchsorted(totals, (torch.arange(count, device="cpu") + 0.5) / count * totals[:, -1:])
+    draws = draws[:, torch.randperm(count, generator=task.generator, device="cpu")]
     return draws.view(_NUM_NETWORKS, num_steps, size).transpose(0, 1).to(task.folds.device)

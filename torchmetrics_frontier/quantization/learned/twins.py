@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier.data.memory import allocate
 
 #: So many rows tell whether the sides come in pairs, by their nearest neighbours in so many components.
 _PROBED_ROWS, _NUM_COMPONENTS = 384, 64
 #: The standard errors by which more of those must lie on the other side than chance allows.
 _EVIDENCE = 4.0
+_BLOCK = 128
 
 
 def later_twins(components: Tensor, is_real: Tensor) -> NDArray[np.bool_]:
@@ -33,8 +35,11 @@ def _nearest_others(points: Tensor, count: int) -> Tensor:
     """For each of the first `count` points."""
     targets = linalg.as_targets(points, points.dtype)
     nearest = torch.empty(min(count, len(points)), dtype=torch.int64, device=points.device)
-    for block, queries in enumerate(linalg.as_queries(points[:count], points.dtype).split(128)):
-        squares = queries @ targets
-        squares.diagonal(128 * block).fill_(torch.inf)
-        nearest[128 * block : 128 * (block + 1)] = linalg.argmin(squares)
+    queries = linalg.as_queries(points[:count], points.dtype)
+    room = allocate((_BLOCK, len(points)), points.dtype, points.device)
+    for start in range(0, len(queries), _BLOCK):
+        block = queries[start : start + _BLOCK]
+        squares = torch.mm(block, targets, out=room[: len(block)])
+        squares.diagonal(start).fill_(torch.inf)
+        nearest[start : start + _BLOCK] = linalg.argmin(squares)
     return nearest

@@ -1,0 +1,40 @@
+"""Sums of rows by group."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from torchmetrics_frontier._runtime.devices import block_size
+
+
+def sign_groups(values: Tensor) -> Tensor:
+    """A number for each pattern of positive columns."""
+    return ((values > 0) << torch.arange(values.shape[1], device=values.device)).sum(1)
+
+
+def group_sums(rows: Tensor, groups: Tensor, num_groups: int, weights: Tensor) -> Tensor:
+    """The weighted sum of the rows of each group. Unlike `index_add_`, a bag adds in a fixed order on every device."""
+    order = stable_order(groups, num_groups)
+    offsets = torch.searchsorted(groups.index_select(0, order), torch.arange(num_groups, device=groups.device))
+    return embedding_bag(order, rows, offsets, mode="sum", per_sample_weights=weights.index_select(0, order))
+
+
+def stable_order(groups: Tensor, num_groups: int) -> Tensor:
+    if groups.device.type == "cpu" and num_groups <= 2**15:  # NumPy sorts 16 bits by counting, ten times as fast
+        return torch.from_numpy(groups.short().numpy().argsort(kind="stable"))
+    return groups.argsort(stable=True)
+
+
+def group_squares(rows: Tensor, groups: Tensor, num_groups: int, weights: Tensor) -> Tensor:
+    """Like `group_sums` of the squares, which are never all held at once."""
+    size = 2 * block_size(rows.shape[1], rows.device)
+    squares, sums = rows.new_empty(rows[:size].shape), rows.new_zeros(num_groups, rows.shape[1])
+    for part, index, own in zip(*(whole.split(size) for whole in (rows, groups, weights)), strict=True):
+        sums += group_sums(torch.mul(part, part, out=squares[: len(part)]), index, num_groups, own)
+    return sums
+
+
+def group_means(rows: Tensor, groups: Tensor, num_groups: int) -> Tensor:
+    """Zero for an empty group."""
+    counts = groups.bincount(minlength=num_groups).clamp(min=1)
+    return group_sums(rows, groups, num_groups, rows.new_ones(len(rows))) / counts[:, None]
