@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from tests.kinds import FI, normal
-from tests.test_callback import REAL, Sampler, plain_model, trainer_with
+from tests.test_callback import REAL, SHIFTS, Sampler, plain_model, trainer_with
 from tests.test_contract import Extractor
 from tests.test_distributed import raised
 from tests.test_lightning import in_group, loader
@@ -35,6 +35,17 @@ def test_the_reference_is_extracted_once_for_all_metrics_and_calls():
     assert sum(call.args[0][0].equal(REFERENCE[50]) for call in forward.call_args_list) == 1
     fake = torch.cat(sample.draws[-5:]) + 1
     assert callback.reports["test/fi"].value == FI.expected(REFERENCE, fake, feature=extractor, quantizer="kmeans")
+
+
+@pytest.mark.parametrize("real", [1, lambda batch: batch[1]], ids=["index", "function"])
+@pytest.mark.parametrize("form", ["loader", "dataset", "samples alone"])
+def test_the_real_samples_of_a_reference_are_found_like_the_loaders(real, form):
+    pairs, sample = TensorDataset(-REFERENCE, REFERENCE), Sampler()
+    reference = {"loader": DataLoader(pairs, 50), "dataset": pairs, "samples alone": DataLoader(REFERENCE, 50)}[form]
+    callback = FrontierCallback(sample, k_means(), real=real, reference=reference)
+    trainer_with(pl, callback).validate(plain_model(pl), DataLoader(pairs, 50), verbose=False)
+    fake = torch.cat(sample.draws) + SHIFTS[0]
+    assert callback.reports["val/fi"].value == FI.expected(REFERENCE, fake, quantizer="kmeans")
 
 
 @pytest.mark.parametrize("num_samples", [101, 701])

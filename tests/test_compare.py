@@ -12,7 +12,7 @@ import torch
 from tests.kinds import FI, TWO_SAMPLE, normal, noted
 from tests.test_sources import as_unit, random_pixels, write_images
 from tests.tiny_models import text_model, vision_model
-from torchmetrics_frontier import GILBO, MAUVE, PRD, Features, FrontierIntegral, cli, compare, functional
+from torchmetrics_frontier import GILBO, MAUVE, PRD, CopyRate, Features, FrontierIntegral, cli, compare, functional
 from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
 
 REAL, LATENTS, OTHERS = normal(3, 1000, 4)
@@ -94,6 +94,19 @@ def test_a_model_with_more_samples_is_scored_on_a_fair_subset():
     assert report.value < 0.1
     assert min(position for _, position in report.least_realistic + report.excess_cells[0].examples) >= 3800
     assert "random subset (sorted has 4,000)" in str(table)
+
+
+def test_the_training_set_is_extracted_in_batches_of_the_given_size():
+    sizes, (real, fake, train) = set(), normal(3, 300, 4)
+    compare(real, {"model": fake}, train=train, feature=lambda rows: sizes.add(len(rows)) or rows, batch_size=20)
+    assert sizes == {20}
+
+
+def test_the_footnote_gives_the_sizes_of_the_metric_that_takes_a_subset():
+    real, fake, train = normal(3, 300, 4)
+    models = {"large": fake, "small": fake[:200]}
+    assert "large has 300" in str(compare(real, models, metrics=[CopyRate(train), MAUVE()]))
+    assert "subset" not in str(compare(real, dict(reversed(models.items())), metrics=CopyRate(train)))
 
 
 def test_a_model_that_cannot_be_scored_does_not_spoil_the_others():
@@ -181,6 +194,12 @@ def test_arrays_of_images_are_put_on_the_scale_of_the_pictures_beside_them(shell
     np.save("first.npy", random_pixels(60, 1).transpose(0, 3, 1, 2))
     output = shell("compare real out/a first.npy --model none --json -")[1]
     assert value_in(output, "first.npy") == value_in(output, "out/a")
+    assert shell("extract real real.npz --model none")[0] == 0
+    assert shell("extract first.npy first.npz --model none --value-range 0 255")[0] == 0
+    for reference, model in (("real.npz", "first.npy"), ("real", "first.npz")):
+        assert value_in(shell(f"compare {reference} {model} --json -")[1], model) == value_in(output, "out/a")
+    assert shell("extract first.npy bytes.npz --model none")[0] == 0
+    assert "--value-range 0 255" in shell("compare real bytes.npz")[2]
 
 
 def test_texts_take_the_model_and_length_of_the_saved_features(shell, tmp_path):

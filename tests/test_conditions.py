@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import pytorch_lightning as pl
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 from torchmetrics import MetricCollection
 
 from benchmarks import conditions
@@ -283,3 +283,17 @@ def test_a_reference_is_compared_with_conditions_if_it_has_them():
     assert (
         value(reference=DataLoader(real, 64)) < 0.2 < 0.4 < min(value(holding), value(reference=loader(real, labels)))
     )
+    assert value(reference=Subset(list(zip(real, labels.tolist(), strict=True)), range(400))) > 0.4
+
+
+@pytest.mark.parametrize("as_list", [list, lambda labels: list(labels.numpy())], ids=["tensors", "NumPy"])
+def test_the_callback_takes_a_list_of_any_integers_as_labels(as_list):
+    real, labels = small().real
+
+    def value(convert):
+        def sample(_, condition):
+            return real[np.random.choice(400, len(condition))] + 0.5 * torch.randn(len(condition), 6)
+
+        return validated(FrontierCallback(sample, condition=lambda b: convert(b[1])), real, labels)["val/fi"]
+
+    assert value(as_list) == value(torch.clone) > 0.4

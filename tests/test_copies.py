@@ -108,6 +108,14 @@ def test_the_closest_pairs_are_shown_side_by_side():
     assert np.allclose(axes[0, 1].images[0].get_array(), axes[1, 1].images[0].get_array(), atol=1e-5)
 
 
+def test_a_new_feature_is_applied_to_the_training_set():
+    metric = CopyRate(TRAIN)
+    COPIES.feed(metric.update, normal(*TRAIN.shape, seed=5), TRAIN[:100])
+    assert metric.compute() > 0.9
+    metric.feature = torch.neg
+    assert metric.compute() < 0.1
+
+
 def test_the_training_set_is_extracted_once():
     calls = []
     metric = CopyRate(iter(TRAIN.split(100)), lambda batch: calls.append(1) or batch.tanh())

@@ -9,11 +9,13 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from torch.nn.functional import avg_pool2d
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-from benchmarks.image_corruptions import corruption_scores
-from tests.kinds import FI
+from benchmarks import cases
+from tests.kinds import FI, normal
 from tests.tiny_models import PATCHES, PHOTO, saved, text_model, vision_model
+from torchmetrics_frontier import Features
 from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
 from torchmetrics_frontier.extractors.preprocessing import UsualSteps
 
@@ -304,9 +306,14 @@ def test_pretrained_text_rows_are_the_models_own_in_any_form_and_batch(name):
 
 @pytest.mark.hub
 def test_dinov2_sees_blur_noise_and_dropped_classes(fashion_mnist):
-    scores = corruption_scores(n=100, levels=[3])
-    clean = scores.pop("none")[0]
-    assert all(values[0] > clean + 0.1 for values in scores.values())
+    pixels, classes = map(torch.tensor, cases.fashion_mnist())
+    images, extractor = pixels.view(-1, 1, 28, 28), ImageFeatures()
+    real, clean = Features.extract(images[:100], extractor), images[30_000:30_100]
+    blurred = clean.lerp(avg_pool2d(clean, 3, 1, 1), 0.75)
+    noisy = (clean + 0.045 * normal(*clean.shape)).clamp(0, 1)
+    fewer_classes = images[30_000:][classes[30_000:] < 4][:100]
+    values = [FI.expected(real, fake, feature=extractor) for fake in (clean, blurred, noisy, fewer_classes)]
+    assert min(values[1:]) > values[0] + 0.1
 
 
 def test_loading_draws_no_progress_bar_into_a_file(text_folder, capfd):

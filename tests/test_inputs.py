@@ -185,3 +185,10 @@ def test_pandas_and_pillow_are_optional():
     code = f"{without}; from tests.kinds import FI; print(FI.expected(*FI.data()))"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1])
     assert float(output) == pytest.approx(FI.expected(*FI.data()), abs=0.02)
+
+
+def test_a_metric_state_keeps_the_names_of_the_columns():
+    real, fake = (pd.DataFrame(rows.numpy() * [1, 10, 100], columns=[*"abc"]) for rows in normal(2, 300, 3))
+    merged = FI.make()
+    merged.merge_state(FI.fed(real, fake[[*"cab"]]).metric_state)
+    assert merged.compute() == FI.expected(real, fake) < 0.05

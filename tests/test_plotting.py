@@ -3,6 +3,7 @@ import sys
 import matplotlib.pyplot as plt
 import pytest
 import torch
+from torch.utils.data import TensorDataset
 
 from tests.kinds import FI, PAIRED, normal
 from torchmetrics_frontier import PRD, DivergenceFrontier, plotting
@@ -84,3 +85,13 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[plot\]"'):
         FI.make().plot(torch.tensor(0.1))
+
+
+def test_galleries_take_channels_last_and_datasets():
+    real, fake = normal(2, 200, 3, 8, 6) + torch.tensor([0.0, 0.3]).view(2, 1, 1, 1, 1)
+    report = FI.fed(real, fake).report()
+    last = [TensorDataset(images.permute(0, 2, 3, 1), torch.arange(200)) for images in (real, fake)]
+    plain, found = (
+        plotting.plot_extremes(report, *sides)[1][0, 0].images[0].get_array() for sides in ((real, fake), last)
+    )
+    assert (found.shape, (found == plain).all()) == ((8, 6, 3), True)

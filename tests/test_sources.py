@@ -17,6 +17,7 @@ from tests.kinds import COPIES, FI, PAIRED, TRAIN, normal
 from tests.test_checkpoints import loaded, saved
 from tests.tiny_models import PHOTO, text_model, vision_model
 from torchmetrics_frontier import Features, FrontierIntegral
+from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
 
 ROWS = normal(50, 6)
@@ -39,6 +40,16 @@ def as_unit(pixels):
     return torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
 
 
+class Records:
+    """Like a dataset of Hugging Face, which is no `Dataset` of torch."""
+
+    def __len__(self):
+        return len(ROWS)
+
+    def __getitem__(self, index):
+        return {"x": ROWS[index], "note": None}
+
+
 class Stream(IterableDataset):
     def __iter__(self):
         return iter(ROWS)
@@ -58,10 +69,44 @@ class Stream(IterableDataset):
         lambda: DataLoader([{"x": row, "label": 0} for row in ROWS], 7),
         lambda: (batch for batch in ROWS.split(9)),
         lambda: Features(ROWS),
+        Records,
     ],
 )
 def test_every_source_in_memory_gives_its_rows(source, feature):
     assert Features.extract(source(), feature, field="x", batch_size=16).rows.equal(ROWS)
+
+
+def test_batches_that_are_lists_of_vectors_are_never_read_as_fields():
+    assert Features.extract(batch.tolist() for batch in ROWS.split(9)).rows.equal(ROWS.double())
+    for source in (map(list, ROWS.split(9)), DataLoader(ROWS.tolist(), 9), DataLoader(ROWS[:, :2].tolist(), 9)):
+        with pytest.raises(ValueError, match="may be samples, their columns or fields"):
+            Features.extract(source)
+
+
+@pytest.mark.parametrize("source", [DataLoader(ROWS, 40), DataLoader([{"x": row} for row in ROWS], 40)])
+def test_a_loaders_batches_are_cut_to_the_batch_size(source):
+    sizes = []
+    features = Features.extract(source, lambda batch: sizes.append(len(batch)) or batch, field="x", batch_size=16)
+    assert (features.rows.equal(ROWS), sizes) == (True, [16, 16, 8, 10])
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, lambda rows: pd.Series(rows[:, 0]), lambda rows: [*map(bytes, rows)]])
+def test_ranks_share_a_source_only_if_they_have_the_same(make, groups):
+    def task(rank):
+        world = FrontierIntegral().connect(torch.device("cpu"))
+        return [open_source(make(normal(50, 6, seed=seed).numpy()), "").share_in(world) for seed in (0, rank)]
+
+    assert groups[2].run(task) == [[(0, 2), (0, 1)], [(1, 2), (0, 1)]]
+
+
+def test_pictures_are_never_compared_with_unscaled_bytes(tmp_path):
+    folder, pixels = write_images(tmp_path / "real", 20), random_pixels(20, 1).transpose(0, 3, 1, 2)
+    np.save(tmp_path / "fake.npy", pixels)
+    Features.extract(folder).save(tmp_path / "real.npz")
+    for real, fake in ((folder, pixels), (folder, tmp_path / "fake.npy"), (tmp_path / "real.npz", pixels)):
+        with pytest.raises(ValueError, match=r"pixels in \[0, 1\].*8-bit values.*by 255"):
+            FI.expected(real, fake)
+    assert FI.expected(folder, pixels / np.float32(255)) < 0.5
 
 
 def test_a_list_that_may_hold_batches_is_refused():

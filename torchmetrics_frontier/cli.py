@@ -12,12 +12,13 @@ from typing import Any, NoReturn
 import torch
 
 from torchmetrics_frontier import MAUVE, PRD, DivergenceFrontier, Features, FrontierIntegral, __version__, compare
-from torchmetrics_frontier.data.description import Description
+from torchmetrics_frontier.data.description import BYTES, NO_EXTRACTOR, PIXELS, Description
 from torchmetrics_frontier.data.features import holds_features
 from torchmetrics_frontier.data.inputs import Feature
-from torchmetrics_frontier.data.sources import Source, open_source
+from torchmetrics_frontier.data.source import Source
+from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.extractors.images import DEFAULT_IMAGE_MODEL, ImageFeatures
-from torchmetrics_frontier.extractors.pixels import PixelReader
+from torchmetrics_frontier.extractors.pixels import RGBPixels
 from torchmetrics_frontier.extractors.text import DEFAULT_TEXT_MODEL, TextFeatures
 
 _PROGRAM = "torchmetrics-frontier"
@@ -117,12 +118,12 @@ def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features
     for name, description in saved.items():
         description.require_like(Description.of(feature), name, "--model")
     # Arrays are taken as they are, unless that would put them on another scale than the pictures beside them.
-    as_pixels = feature is None and (options.value_range or any(source.holds_pictures for source in sources))
+    has_pictures = PIXELS in saved.values() or any(source.holds_pictures for source in sources)
+    as_pixels = feature is None and (options.value_range or has_pictures)
 
     def extractor_of(source: Source) -> Feature | None:
         if source.kind == "images" and as_pixels and not source.holds_pictures:
-            reader = PixelReader(options.value_range and tuple(options.value_range))
-            return lambda images: reader.batch(images, images.device).expand(-1, 3, -1, -1)
+            return RGBPixels(options.value_range and tuple(options.value_range))
         return None if source.kind == "rows" else feature
 
     return [Features.extract(source, extractor_of(source), batch_size=options.batch_size) for source in sources]
@@ -131,7 +132,7 @@ def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features
 def _extractor(kind: str, saved: Description | None, options: argparse.Namespace) -> Feature | None:
     model, wanted = options.model, "ImageFeatures" if kind == "images" else "TextFeatures"
     if model is None and saved is not None:
-        if saved.kind not in (wanted, "none"):
+        if saved.kind != wanted and saved not in (NO_EXTRACTOR, PIXELS, BYTES):
             raise ValueError(f"The saved features are from {saved}, which cannot be run on these {kind} from here.")
         model = saved.model or "none"
     if model == "none" and kind == "text":

@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Protocol
 
 _NOT_THE_CALLER = ("torchmetrics_frontier", "contextlib", "torch", "torchmetrics", "lightning", "pytorch_lightning")
 
@@ -17,6 +18,13 @@ class UnscorableError(Exception):
 
     def __str__(self) -> str:
         return f"The value is NaN: {self.args[0]}."
+
+
+class Outcome(Protocol):
+    """What a fit returns. Its `notes` become one warning."""
+
+    @property
+    def notes(self) -> list[str]: ...
 
 
 def warn(notes: Sequence[str]) -> None:

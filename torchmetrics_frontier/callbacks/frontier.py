@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
-
-import pytorch_lightning
+from typing import Any
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.callbacks import strategies
-from torchmetrics_frontier.callbacks.evaluation import Evaluation, Report, Start
 from torchmetrics_frontier.callbacks.history import History
 from torchmetrics_frontier.callbacks.monitors import Pause
+from torchmetrics_frontier.callbacks.namespaces import Callback
 from torchmetrics_frontier.callbacks.publisher import Publisher, logged_names, scalars
 from torchmetrics_frontier.callbacks.real_samples import RealSamples
 from torchmetrics_frontier.callbacks.sampler import Sampler
+from torchmetrics_frontier.callbacks.working_copies import LoaderMetrics, Report, Start
 from torchmetrics_frontier.comparison.evaluation import MIN_ROWS
 from torchmetrics_frontier.data.batches import count_samples
 from torchmetrics_frontier.data.inputs import Feature
@@ -24,20 +23,11 @@ from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.naming import AnyMetric, by_name
 
-if TYPE_CHECKING or find_spec("lightning") is None:
-    _Callback = pytorch_lightning.Callback
-else:
-    import lightning.pytorch
-
-    class _Callback(pytorch_lightning.Callback, lightning.pytorch.Callback):
-        """Each of Lightning's two namespaces accepts only its own callbacks."""
-
-
 _CHECKPOINT_KEY = "frontier_histories"
 _REFERENCE_BATCH_SIZE = 128
 
 
-class FrontierCallback(_Callback):
+class FrontierCallback(Callback):
     """Generates samples in validation and testing, and logs the metrics and their figures.
 
     Scalars are logged as `val/<name>` and `test/<name>`, followed by `/dataloader_<i>` if there are several
@@ -58,7 +48,7 @@ class FrontierCallback(_Callback):
         condition: A function of the batch whose result is passed to `sample` in place of `n`, such as class labels.
             FI and the frontier get it too, if it is integer labels or they have a `condition_feature`.
         reference: The real samples, in place of the loader's: `Features`, or any source that `Features.extract` takes.
-            Each rank extracts its share once.
+            Each rank extracts its share once. `real` and `condition` also apply to the fields of a loader or `Dataset`.
         num_samples: How many samples to generate over all ranks. By default one for each of the loader's.
         every_n_epochs: Score only every so many epochs of a fit. In the others nothing is sampled or logged, and
             `ModelCheckpoint` and `EarlyStopping` pass over these values.
@@ -99,9 +89,7 @@ class FrontierCallback(_Callback):
         )
         self.every_n_epochs = arguments.integer("every_n_epochs", every_n_epochs, 1, 2**31)
         self.figures = find_spec("matplotlib") is not None if figures is None else arguments.flag("figures", figures)
-        self._reference = (
-            None if reference is None else open_source(reference, "reference", real if isinstance(real, str) else None)
-        )
+        self._reference = None if reference is None else open_source(reference, "reference", real)
         if self._reference is not None:
             self._reference.require_extractors(
                 metric.feature for metric in self.metrics.values() if not isinstance(metric, GILBO)
@@ -117,7 +105,7 @@ class FrontierCallback(_Callback):
         return self._publisher.reports
 
     def _forget_loaders(self) -> None:
-        self._evaluations: dict[int, Evaluation] = {}
+        self._evaluations: dict[int, LoaderMetrics] = {}
         self._real_samples = RealSamples(self.real)
         self._sampler = Sampler(self.sample, self.condition is not None, self.seed)
 
@@ -172,8 +160,8 @@ class FrontierCallback(_Callback):
 
     def _find_references(self, trainer: Any) -> set[str]:
         """The metrics that came with real rows on any rank."""
-        held = {name: {stream for stream, rows in m.metric_state.items() if rows} for name, m in self.metrics.items()}
-        allowed = {"real", "real_condition"} if self._reference is None else set()
+        held = {name: {key for key, fed in m.store.streams.items() if fed.rows} for name, m in self.metrics.items()}
+        allowed = {"real"} if self._reference is None else set()
         if used := [name for name, streams in held.items() if streams - allowed]:
             kind = "generated samples" if allowed else "rows, besides `reference`"
             raise ValueError(f"The metrics {used} already hold {kind}. Pass new ones.")
@@ -243,16 +231,16 @@ class FrontierCallback(_Callback):
         start = Start(on_device, self._have_reference, self._publisher.has_figures(trainer))
         if self._reference is not None:
             world = next(iter(start.metrics.values())).connect(CPU)
-            originals = self._reference.with_originals(_REFERENCE_BATCH_SIZE, self._reference.share_in(world))
+            read = self._reference.batches(_REFERENCE_BATCH_SIZE, self._reference.share_in(world))
             find = self.condition or (lambda _: None)
-            batches = ((samples, None if batch is None else find(batch)) for samples, batch in originals)
+            batches = ((samples, None if fields is None else find(fields)) for samples, fields in read)
             world.run(lambda: start.add_reference(batches))  # in step, so that a broken file stops all ranks
         return start
 
-    def _evaluation(self, loader: int) -> Evaluation:
+    def _evaluation(self, loader: int) -> LoaderMetrics:
         assert self._start is not None
         if loader not in self._evaluations:
-            self._evaluations[loader] = Evaluation(self._start)
+            self._evaluations[loader] = LoaderMetrics(self._start)
         return self._evaluations[loader]
 
     def _finish(self, trainer: Any, pl_module: Any, stage: str) -> None:

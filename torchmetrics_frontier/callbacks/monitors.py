@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from torchmetrics_frontier.callbacks.strategies import is_a
+from torchmetrics_frontier.callbacks.namespaces import is_a
 
 
 class Pause:

@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from torchmetrics_frontier.callbacks.evaluation import Report
 from torchmetrics_frontier.callbacks.history import History
 from torchmetrics_frontier.callbacks.mailbox import Mailbox
+from torchmetrics_frontier.callbacks.working_copies import Report
 from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.naming import AnyMetric

@@ -1,28 +1,28 @@
 """Finds the real samples in the batches of a trainer's loaders."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from torchmetrics_frontier.data.batches import Finder, finder_for
+from torchmetrics_frontier.data.fields import Field, batch_has_fields, samples_in
 
 
 class RealSamples:
     """`given` is the user's key, index or function. Without one, each loader's first batch decides."""
 
-    def __init__(self, given: str | int | Callable[[Any], Any] | None) -> None:
+    def __init__(self, given: Field | None) -> None:
         self._given = given
-        self._finders: dict[int, Finder] = {}
+        self._has_fields: dict[int, bool] = {}
 
     def find(self, trainer: Any, batch: Any, loader: int, allows_dict: bool) -> Any:
         if self._given is not None:
             return self._given(batch) if callable(self._given) else batch[self._given]
-        if loader not in self._finders:
+        if loader not in self._has_fields:
             if isinstance(batch, Mapping) and not allows_dict:
                 raise TypeError(
                     f"The batch is a dict. Pass the key of the real samples as `real=`: one of {list(batch)}."
                 )
-            self._finders[loader] = finder_for(batch, _loader_at(trainer, loader))
-        return self._finders[loader](batch)
+            self._has_fields[loader] = batch_has_fields(batch, _loader_at(trainer, loader))
+        return samples_in(batch, None) if self._has_fields[loader] else batch
 
 
 def _loader_at(trainer: Any, index: int) -> Any:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.callbacks import strategies
-from torchmetrics_frontier.callbacks.evaluation import Evaluation
 from torchmetrics_frontier.callbacks.requests import Requests
+from torchmetrics_frontier.callbacks.working_copies import LoaderMetrics
 
 
 class Sampler:
@@ -20,7 +20,7 @@ class Sampler:
         self._deferred: dict[int, Requests] = {}
 
     def generate(
-        self, trainer: Any, module: Any, request: Any, loader: int, call: int, into: Evaluation | None
+        self, trainer: Any, module: Any, request: Any, loader: int, call: int, into: LoaderMetrics | None
     ) -> None:
         # The metrics are fed in the same context, so that they see in which precision the samples were made.
         with trainer.precision_plugin.forward_context():
@@ -33,7 +33,7 @@ class Sampler:
         """Take note of a batch for `generate_share`."""
         self._deferred.setdefault(loader, Requests()).add(size, apply_to_collection(condition, Tensor, Tensor.cpu))
 
-    def generate_share(self, trainer: Any, module: Any, loader: int, num_samples: int, into: Evaluation) -> None:
+    def generate_share(self, trainer: Any, module: Any, loader: int, num_samples: int, into: LoaderMetrics) -> None:
         """This rank's part of `num_samples`. Every rank must call it."""
         requests, total = self._deferred.pop(loader, Requests()), len(strategies.data_share(trainer).of(num_samples))
         planned = requests.conditions(total, self._seed) if self._is_conditional else requests.counts(total)

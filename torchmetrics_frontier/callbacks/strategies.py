@@ -5,12 +5,8 @@ from typing import Any
 
 import torch
 
-from torchmetrics_frontier.data.sources import Share
-
-
-def is_a(instance: object, *names: str) -> bool:
-    """By name, since each of Lightning's two namespaces has classes of its own."""
-    return any(kind.__name__ in names for kind in type(instance).__mro__)
+from torchmetrics_frontier.callbacks.namespaces import is_a
+from torchmetrics_frontier.data.source import Share
 
 
 def shards_the_model(trainer: Any) -> bool:

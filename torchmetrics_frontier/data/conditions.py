@@ -27,11 +27,15 @@ def extract_conditions(condition: Any, feature: Feature | None, name: str) -> Ro
 def are_labels(condition: Any) -> bool:
     """Whether this is one integer for each sample."""
     if isinstance(condition, list | tuple):
-        return not isinstance(condition, torch.Size) and all(isinstance(item, int) for item in condition)
+        return not isinstance(condition, torch.Size) and all(map(_is_integer, condition))
     if not hasattr(condition, "dtype") or not hasattr(condition, "shape") or condition.shape[1:] not in ((), (1,)):
         return False
     is_integer = not condition.is_floating_point() if isinstance(condition, Tensor) else condition.dtype.kind in "biu"
     return is_integer and len(condition.shape) > 0
+
+
+def _is_integer(item: Any) -> bool:
+    return isinstance(item, int) or (getattr(item, "ndim", None) == 0 and are_labels(item.reshape(1)))
 
 
 def with_conditions(samples: Rows, conditions: Rows) -> Rows:

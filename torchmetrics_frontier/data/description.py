@@ -10,6 +10,7 @@ class Description:
 
     Attributes:
         kind: "ImageFeatures" or "TextFeatures", "custom" for a user's function, or "none" for samples as they are.
+            Among those, "pixels" are images that were scaled to [0, 1], and "bytes" are 8-bit ones that were not.
         model: A name or folder. It takes no part in comparisons, since one model can have several.
         weights: A checksum of the model's weights.
         settings: The options that change a sample's row, as pairs of name and value.
@@ -40,6 +41,11 @@ class Description:
 
     def require_like(self, other: "Description", place: str, other_place: str) -> None:
         """Nothing is known of a user's function, so it passes for any."""
+        if (self, other) in ((PIXELS, BYTES), (BYTES, PIXELS)):
+            raise ValueError(
+                f"Images on two scales do not compare, but {place} has {self} and {other_place} has {other}. Divide "
+                "the 8-bit ones by 255, or in a shell add `--value-range 0 255`."
+            )
         if self.is_built_in and other.is_built_in and self != other:
             raise ValueError(
                 f"Rows of different extractors do not compare, but {place} has those of {self} and {other_place} "
@@ -47,10 +53,12 @@ class Description:
             )
 
     def __str__(self) -> str:
+        if self in (PIXELS, BYTES):
+            return "pixels in [0, 1]" if self == PIXELS else "8-bit values as they are"
         if not self.is_built_in:
             return f"the function {self.model}" if self.model else "no extractor"
         settings = "".join(f", {name}={value!r}" for name, value in self.settings)
         return f"{self.kind}({self.model!r}{settings}) with weights {self.weights[:8]}"
 
 
-NO_EXTRACTOR = Description("none")
+NO_EXTRACTOR, PIXELS, BYTES = Description("none"), Description("pixels"), Description("bytes")

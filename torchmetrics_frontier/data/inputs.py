@@ -11,7 +11,7 @@ from torchmetrics_frontier._runtime.devices import working_device
 from torchmetrics_frontier._runtime.isolation import call_frozen
 from torchmetrics_frontier.data.arrays import as_batch, column_names, is_numeric_array, is_table
 from torchmetrics_frontier.data.batches import count_samples, fields_of
-from torchmetrics_frontier.data.description import Description
+from torchmetrics_frontier.data.description import PIXELS, Description
 from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.pictures import Pictures, is_pil
@@ -37,7 +37,7 @@ def extract(samples: Any, feature: Feature | None, name: str) -> Rows:
         rows = Rows()
         for images in samples.as_tensors():
             rows = rows.extended(extract(images, feature, name), name)
-        return rows
+        return Rows(rows.batches, replace(rows.layout, extractor=PIXELS)) if feature is None else rows
     if feature is None:
         return read(samples, f"`{name}`")
     if hasattr(samples, "__len__") and count_samples(samples) == 0:

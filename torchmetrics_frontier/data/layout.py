@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmetrics_frontier.data.description import NO_EXTRACTOR, Description
+from torchmetrics_frontier.data.description import BYTES, NO_EXTRACTOR, Description
 
 _WORDS_OF_A_LABEL = 4
 
@@ -30,7 +30,8 @@ class Layout:
 
     @classmethod
     def of(cls, batch: Tensor, columns: tuple[str, ...] = ()) -> "Layout":
-        return cls(tuple(batch.shape[1:]), batch.ndim == 1 and not batch.is_floating_point(), columns)
+        origin = BYTES if batch.dtype == torch.uint8 and batch.ndim > 2 else NO_EXTRACTOR
+        return cls(tuple(batch.shape[1:]), batch.ndim == 1 and not batch.is_floating_point(), columns, origin)
 
     def annotations(self) -> dict[str, Any]:
         """What the rows themselves do not show, for a JSON file."""
@@ -81,7 +82,7 @@ class Layout:
         if not (self._cuts <= other._cuts or self._cuts >= other._cuts):
             raise ValueError(f"{mismatch} Put their axes in one order with `permute`.")
         shape = other.shape if other._cuts > self._cuts else self.shape
-        extractor = other.extractor if other.extractor.is_built_in else self.extractor
+        extractor = other.extractor if other.extractor.is_built_in or self.extractor == NO_EXTRACTOR else self.extractor
         condition = self._joined_condition(other, place, other_place)
         return Layout(shape, self.is_labels, self.columns or other.columns, extractor, condition)
 

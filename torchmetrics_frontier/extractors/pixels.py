@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchmetrics_frontier.data.arrays import as_batch
+from torchmetrics_frontier.data.description import PIXELS
 from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
 
 Range = tuple[float, float]
@@ -74,6 +75,15 @@ class PixelReader:
         black, white = self.value_range
         is_for_floats = (dtype == torch.uint8 and (black < 0 or white > 255)) or (white <= 1 and values.max() > 1)
         return (0, 255) if is_for_floats else (black, white)
+
+
+class RGBPixels(PixelReader):
+    """An extractor that gives arrays of images the rows that a folder of them has."""
+
+    description = PIXELS
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return self.batch(images, images.device).expand(-1, 3, -1, -1)
 
 
 def _with_channels(batch: Tensor) -> Tensor:

@@ -5,13 +5,10 @@ from typing import Any
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
-from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier._runtime.devices import CPU, working_device
-from torchmetrics_frontier._runtime.exceptions import warn
-from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.comparison.copies.path import find_copies
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.sources import as_rows
+from torchmetrics_frontier.functional.alone import fit_alone
 from torchmetrics_frontier.functional.outputs import as_output
 
 
@@ -36,11 +33,7 @@ def copy_rate(
         tensor(0.2500, dtype=torch.float64)
     """
     arguments.seed(seed)
-    sources = {"train": train, "real": real, "fake": fake}
+    sources = {"real": real, "fake": fake, "train": train}
     rows = {name: as_rows(source, name, feature, batch_size) for name, source in sources.items()}
-    device = rows["real"].first.device if rows["real"] else CPU
-    world = World(working_device(device))
-    with plain_float32():
-        copies = find_copies({name: part.to(world.device) for name, part in rows.items()}, seed, world)
-    warn(copies.notes)
+    copies, device = fit_alone(lambda sets, world: find_copies({"train": sets["train"], **sets}, seed, world), rows)
     return as_output(copies.report.value, device)

@@ -5,12 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
-from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier._runtime.devices import CPU, working_device
-from torchmetrics_frontier._runtime.exceptions import warn
-from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.data.inputs import Feature, as_pairs
 from torchmetrics_frontier.data.sources import as_rows
+from torchmetrics_frontier.functional.alone import fit_alone
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.information.generation import Circumstances, Generator
 from torchmetrics_frontier.information.pipeline import estimate
@@ -50,10 +47,6 @@ def gilbo(
     recipe = Recipe(prior, encoder, noise, max_steps, seed)
     arguments.optional_callable("generator", generator)
     pairs = as_pairs(as_rows(samples, "samples", feature, batch_size), latents)
-    device = pairs["samples"].first.device if pairs["samples"] else CPU
-    world = World(working_device(device))
     fresh = None if generator is None else Generator(generator, feature, Circumstances.of(samples, latents))
-    with plain_float32():
-        bound = estimate({name: rows.to(world.device) for name, rows in pairs.items()}, recipe, fresh, world)
-    warn(bound.notes)
+    bound, device = fit_alone(lambda rows, world: estimate(rows, recipe, fresh, world), pairs)
     return as_output(bound.value, device)

@@ -4,15 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from torchmetrics_frontier._runtime import arguments
-from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier._runtime.devices import CPU, working_device
-from torchmetrics_frontier._runtime.exceptions import warn
-from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.comparison.path import Measure
 from torchmetrics_frontier.data.conditions import extract_conditions, with_conditions
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sources import as_rows
+from torchmetrics_frontier.functional.alone import fit_alone
 from torchmetrics_frontier.functional.outputs import as_output
 
 
@@ -35,9 +32,5 @@ def value_of(
 ) -> Any:
     rows = {"real": as_rows(real, "real", feature, batch_size), "fake": as_rows(fake, "fake", feature, batch_size)}
     rows |= {side: with_conditions(rows[side], part) for side, part in (conditions or {}).items()}
-    device = rows["real"].first.device if rows["real"] else CPU
-    world = World(working_device(device))
-    with plain_float32():
-        evaluation = measure.evaluate({side: part.to(world.device) for side, part in rows.items()}, world)
-    warn(evaluation.notes)
+    evaluation, device = fit_alone(measure.evaluate, rows)
     return as_output(measure.estimate(evaluation), device)

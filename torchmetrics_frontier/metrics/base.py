@@ -4,7 +4,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,12 +13,10 @@ from torchmetrics import Metric
 from torchmetrics_frontier._runtime import arguments, collectives
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU, working_device
-from torchmetrics_frontier._runtime.exceptions import UnscorableError, warn
+from torchmetrics_frontier._runtime.exceptions import Outcome, UnscorableError, warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
-from torchmetrics_frontier.data.conditions import conditions_of, samples_of, with_conditions
-from torchmetrics_frontier.data.inputs import Feature, read
+from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.layout import Layout
-from torchmetrics_frontier.data.memory import without_reserve
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.metrics import checkpoint
 from torchmetrics_frontier.metrics.host import HostedMetric
@@ -30,13 +28,6 @@ if TYPE_CHECKING:
     from torchmetrics_frontier.plotting.canvas import Plot
 
 DEFAULT_MAX_BYTES = 16 * 2**30
-
-
-class Outcome(Protocol):
-    """What a fit returns. Its `notes` become one warning."""
-
-    @property
-    def notes(self) -> list[str]: ...
 
 
 Fit = TypeVar("Fit", bound=Outcome)
@@ -115,6 +106,7 @@ class RowMetric(HostedMetric, Generic[Fit]):
         if name in self._borrowed:
             arguments.optional_callable(name, value)
             object.__setattr__(self, name, value)
+            self.store = self.store.changed({})  # a fit may have called the one before
         elif name == "max_bytes":
             super().__setattr__(name, arguments.integer(name, value, 1, 2**63))
         elif name in getattr(self, "_options", ()):
@@ -180,23 +172,16 @@ class RowMetric(HostedMetric, Generic[Fit]):
 
     @property
     def metric_state(self) -> dict[str, list[Tensor] | Tensor]:
-        """This rank's rows, as a list of batches for each stream, and for its conditions if it has any."""
-        rows = {name: stream.rows for name, stream in self.store.streams.items()}
-        conditions = {f"{name}_condition": conditions_of(part) for name, part in rows.items() if part.layout.condition}
-        return {name: [*map(without_reserve, samples_of(part).batches)] for name, part in (rows | conditions).items()}
+        """This rank's rows as a list of batches for each stream, with any conditions and names of their columns."""
+        return {**checkpoint.as_lists(self.store.streams)}
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the rows of another metric of this class, or of its `metric_state`."""
+        known_keys = set(checkpoint.keys(self.streams))
         if isinstance(incoming_state, type(self)):
             incoming = incoming_state.store.streams
-        elif isinstance(incoming_state, dict) and {key.removesuffix("_condition") for key in incoming_state} == set(
-            self.streams
-        ):
-            copies = {name: _copy_of(batches, name) for name, batches in incoming_state.items()}
-            for name in self.streams:
-                if f"{name}_condition" in copies:
-                    copies[name] = with_conditions(copies[name], copies[f"{name}_condition"])
-            incoming = {name: Stream(rows, bool(rows)) for name, rows in copies.items()}
+        elif isinstance(incoming_state, dict) and {*self.streams} <= incoming_state.keys() <= known_keys:
+            incoming = checkpoint.from_lists(incoming_state, self.streams)
         else:
             raise ValueError(
                 f"`incoming_state` must be a {type(self).__name__} or a dict with the keys {self.streams}, "
@@ -281,13 +266,6 @@ class RowMetric(HostedMetric, Generic[Fit]):
         keys = [key for key in checkpoint.keys(self.streams) if prefix + key in state_dict]
         if keys:
             self._restore(checkpoint.load({key: state_dict.pop(prefix + key) for key in keys}, self.streams))
-
-
-def _copy_of(batches: Iterable[Any], name: str) -> Rows:
-    rows = Rows()
-    for batch in batches:
-        rows = rows.extended(read(batch, f"`{name}`"), name)
-    return rows
 
 
 def _short_repr(option: object) -> str:

@@ -15,7 +15,9 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.conditions import conditions_of, samples_of, with_conditions
+from torchmetrics_frontier.data.inputs import read
 from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.memory import without_reserve
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.metrics.state import Origin, Stream
 
@@ -66,13 +68,46 @@ def load(saved: Mapping[str, Any], names: Sequence[str]) -> dict[str, Stream]:
     return streams
 
 
+def as_lists(streams: Mapping[str, Stream]) -> dict[str, list[Tensor]]:
+    """For `metric_state`: the batches under the same keys, and an `_about` only if it has something to say."""
+    lists = {}
+    for name, stream in streams.items():
+        conditions = {f"{name}_condition": conditions_of(stream.rows)} if stream.rows.layout.condition else {}
+        for key, rows in {name: samples_of(stream.rows), **conditions}.items():
+            lists[key] = [without_reserve(batch) for batch in rows.batches]
+            if rows.layout.columns or rows.layout.extractor.is_built_in:
+                lists[f"{key}_about"] = [_encoded(rows.layout)]
+    return lists
+
+
+def from_lists(lists: Mapping[str, Sequence[Any]], names: Sequence[str]) -> dict[str, Stream]:
+    """Streams with a copy of the rows that `as_lists` gave."""
+
+    def copied(key: str) -> Rows:
+        rows = Rows()
+        for batch in lists[key]:
+            rows = rows.extended(read(batch, f"`{key}`"), key)
+        return Rows(rows.batches, _decoded(lists[f"{key}_about"][0], rows.layout)) if f"{key}_about" in lists else rows
+
+    streams = {}
+    for name in names:
+        has_conditions = f"{name}_condition" in lists
+        rows = with_conditions(copied(name), copied(f"{name}_condition")) if has_conditions else copied(name)
+        streams[name] = Stream(rows, bool(rows))
+    return streams
+
+
 def _saved_rows(key: str, rows: Rows) -> dict[str, Tensor]:
     return {key: rows.as_tensor(), f"{key}_about": _encoded(rows.layout)}
 
 
 def _loaded_rows(key: str, saved: Mapping[str, Any]) -> Rows:
-    layout = Layout.of(saved[key]).annotated(json.loads(bytes(saved[f"{key}_about"].tolist())))
+    layout = _decoded(saved[f"{key}_about"], Layout.of(saved[key]))
     return Rows().extended(Rows([saved[key].detach()], layout), device=CPU)
+
+
+def _decoded(about: Tensor, bare: Layout) -> Layout:
+    return bare.annotated(json.loads(bytes(about.tolist())))
 
 
 def _encoded(layout: Layout) -> Tensor:

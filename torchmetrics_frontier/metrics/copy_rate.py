@@ -53,8 +53,6 @@ class CopyRate(SidedMetric[Copies]):
     short_name = "copy_rate"
     logged_parts = ("stderr",)
     higher_is_better: bool | None = False
-    plot_lower_bound: float | None = 0.0
-    plot_upper_bound: float | None = 1.0
 
     def __init__(
         self,

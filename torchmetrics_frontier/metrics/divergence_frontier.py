@@ -46,7 +46,6 @@ class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport
     short_name = "frontier"
     logged_parts = ("coarse",)
     higher_is_better: bool | None = False
-    plot_lower_bound: float | None = 0.0
 
     def __init__(
         self,

@@ -56,8 +56,6 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
     short_name = "fi"
     logged_parts = ("stderr", "missing", "excess", "coarse")
     higher_is_better: bool | None = False
-    plot_lower_bound: float | None = 0.0
-    plot_upper_bound: float | None = 1.0
 
     def __init__(
         self,

@@ -84,11 +84,6 @@ class GILBO(RowMetric[Bound]):
         super().__init__(options, recipe, (), **kwargs)
         self._circumstances = Circumstances()
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name in self._borrowed:  # a fit on fresh pairs depends on them
-            self.store = self.store.changed({})
-
     @property
     def prior(self) -> PriorOption:
         """Read from the recipe, which copies of the metric share."""

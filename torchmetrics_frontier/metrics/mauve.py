@@ -18,7 +18,8 @@ class MAUVE(TwoSampleMetric[Tensor, TwoSampleReport]):
     """The area under (exp(−c·KL(Q‖R)), exp(−c·KL(P‖R))): 1 if P = Q, near 0 if they are disjoint.
 
     The defaults follow Pillutla et al. 2021, so that values compare with published ones: rows are scaled to unit
-    length and reduced to 90% of their variance. It takes the arguments of `FrontierIntegral`, and these.
+    length and reduced to 90% of their variance. It takes the arguments of `FrontierIntegral` other than
+    `condition_feature`, and these.
 
     Args:
         scaling: The constant c.
@@ -42,8 +43,6 @@ class MAUVE(TwoSampleMetric[Tensor, TwoSampleReport]):
     """
 
     higher_is_better: bool | None = True
-    plot_lower_bound: float | None = 0.0
-    plot_upper_bound: float | None = 1.0
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ class PRD(TwoSampleMetric[Tensor | PRDCurve, TwoSampleReport]):
     """Precision and recall for distributions: precision(s) = Σ min(s·p, q) and recall = precision/s.
 
     The defaults follow Sajjadi et al. 2018. `compute()` returns the named tuple `(precision, recall, slopes)`, or a
-    scalar if `summary` is set. It takes the arguments of `FrontierIntegral`, and these.
+    scalar if `summary` is set. It takes the arguments of `FrontierIntegral` other than `condition_feature`, and these.
 
     Args:
         num_angles: The number of slopes s = tan θ, for θ spread over (0, π/2).
@@ -43,8 +43,6 @@ class PRD(TwoSampleMetric[Tensor | PRDCurve, TwoSampleReport]):
     """
 
     higher_is_better: bool | None = True
-    plot_lower_bound: float | None = 0.0
-    plot_upper_bound: float | None = 1.0
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from torchmetrics_frontier.comparison.copies.report import CopyReport
 from torchmetrics_frontier.comparison.report import TwoSampleReport
+from torchmetrics_frontier.data.fields import item_has_fields, samples_in
 from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
 
 
@@ -66,7 +67,7 @@ def plot_copies(report: CopyReport, train: Any, fake: Any, *, rank: int = 0) -> 
     pairs = [pair for pair in report.closest_pairs if pair.fake.rank == rank]
     if not pairs:
         raise ValueError(f"The report has no pair with a fake from rank {rank}.")
-    originals = [item[0] if isinstance(item := train[pair.train], tuple) else item for pair in pairs]
+    originals = [train[pair.train] for pair in pairs]
     figure = plt.figure(figsize=(10, 2.7), layout="constrained")
     axes = gallery(figure, [("fake", [fake[pair.fake.position] for pair in pairs]), ("training\nsample", originals)])
     for ax, pair in zip(axes[0], pairs, strict=False):
@@ -75,6 +76,7 @@ def plot_copies(report: CopyReport, train: Any, fake: Any, *, rank: int = 0) -> 
 
 
 def gallery(figure: Any, rows: list[tuple[str, list[Any]]]) -> Any:
+    rows = [(label, [samples_in(item, None) if item_has_fields(item) else item for item in row]) for label, row in rows]
     has_text = any(isinstance(sample, str) for _, samples in rows for sample in samples)
     axes = figure.subplots(len(rows), 3 if has_text else 8, squeeze=False)
     for (label, samples), row in zip(rows, axes, strict=True):
@@ -96,5 +98,7 @@ def _show(ax: Axes, sample: Any) -> None:
         return
     image = (image - image.min()) / (image.max() - image.min()).clamp(min=1e-12)
     if image.ndim == 3:
+        if len(image) not in (1, 3) and image.shape[2] in (1, 3, 4):  # the channels come last
+            image = image[:, :, :3].permute(2, 0, 1)
         image = image.permute(1, 2, 0) if len(image) == 3 else image.mean(0)
     ax.imshow(image.numpy(), cmap="gray")

@@ -19,7 +19,8 @@ from torchmetrics_frontier.comparison.report import Example, FrontierIntegralRep
 from torchmetrics_frontier.comparison.uncertainty import Influences
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Integers, Rows
-from torchmetrics_frontier.data.sources import Source, open_source
+from torchmetrics_frontier.data.source import Source
+from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
@@ -102,7 +103,7 @@ def compare(
         rng = np.random.default_rng(first.seed)
         positions = np.sort(rng.permutation(sizes[model])[:size])
         with plain_float32():
-            reports[model], found, said = _score(named, features, real, rows, positions)
+            reports[model], found, said = _score(named, features, real, rows, positions, batch_size)
         if found is not None:
             influences[model] = _at_positions(found, positions, max(sizes.values()))
         notes += [f"`{model}`: {note}" for note in said]
@@ -113,8 +114,9 @@ def compare(
 
 
 def _sided(metrics: Any) -> dict[str, Metric]:
-    named = {name: metric for name, metric in by_name(metrics).items() if not isinstance(metric, GILBO)}
-    if others := by_name(metrics).keys() - named.keys():
+    given = by_name(metrics)
+    named = {name: metric for name, metric in given.items() if not isinstance(metric, GILBO)}
+    if others := given.keys() - named.keys():
         raise TypeError(f"`compare` takes metrics that compare generated with real samples, got {sorted(others)}.")
     first, metric = next(iter(named.items()))
     if isinstance(metric, TwoSampleMetric) and not isinstance(metric.measure.score([]), float):
@@ -135,6 +137,7 @@ def _score(
     real: Mapping[str, Rows],
     fake: Mapping[str, Rows],
     positions: Integers,
+    batch_size: int,
 ) -> tuple[dict[str, ModelReport], Influences | None, list[str]]:
     """One model's reports, the influences on its first frontier integral, and what there is to warn of."""
     reports: dict[str, ModelReport] = {}
@@ -144,7 +147,8 @@ def _score(
         world = World(_device(metric, real[name]))
         rows = {"real": real[name].to(world.device), "fake": fake[name].to(world.device)}
         if isinstance(metric, CopyRate):  # a share needs no equal sizes
-            copies = find_copies({"train": metric.training_set.rows(features[name], world), **rows}, metric.seed, world)
+            train = metric.training_set.rows(features[name], world, batch_size)
+            copies = find_copies({"train": train, **rows}, metric.seed, world)
             reports[name], notes = copies.report, notes + copies.notes
             continue
         measure, key = metric.measure, (metric.measure.preset, id(fake[name]))

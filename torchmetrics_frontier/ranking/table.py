@@ -144,9 +144,13 @@ class Comparison:
         return ", but ".join(verdict for verdict, holds in verdicts.items() if holds)
 
     def _footnotes(self) -> list[str]:
-        report = next(iter(self.reports[self._in_order()[0]].values()))
+        # Only a copy rate takes all of a model's samples.
+        report = min(self.reports[self._in_order()[0]].values(), key=lambda report: isinstance(report, CopyReport))
         lines = [f"Each model's {report.num_fake:,} samples against {report.num_real:,} real ones."]
-        if cut := [f"{model} has {n:,}" for model, n in self.num_samples.items() if n > report.num_fake]:
+        cut = [f"{model} has {n:,}" for model, n in self.num_samples.items() if n > report.num_fake]
+        if isinstance(report, CopyReport):
+            lines = [f"Each model's samples against {report.num_real:,} real ones."]
+        elif cut:
             lines.append(
                 f"For equal sizes, models with more samples were scored on a random subset ({', '.join(cut)})."
             )

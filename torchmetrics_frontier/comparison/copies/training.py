@@ -7,8 +7,6 @@ from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sources import open_source
 
-_BATCH_SIZE = 256
-
 
 class TrainingSet:
     """Copies of a metric share it."""
@@ -18,13 +16,13 @@ class TrainingSet:
         self._made_for: tuple[object, ...] = ()
         self._rows = Rows()
 
-    def rows(self, feature: Feature | None, world: World) -> Rows:
+    def rows(self, feature: Feature | None, world: World, batch_size: int = 256) -> Rows:
         """This rank's share, which follows those of the lower ranks. Every rank must call it."""
         share = self.source.share_in(world)
 
         def extract() -> None:
             if self._made_for != (feature, share):
-                self._rows = self.source.extract_share(feature, _BATCH_SIZE, share)
+                self._rows = self.source.extract_share(feature, batch_size, share)
                 self._made_for = feature, share
 
         world.run(extract)

@@ -43,7 +43,7 @@ class Start:
         self.have_reference = set(self.sided)
 
 
-class Evaluation:
+class LoaderMetrics:
     """Those of one loader."""
 
     def __init__(self, start: Start) -> None:

@@ -1,0 +1,54 @@
+"""Datasets and loaders as sources."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from itertools import islice, tee
+from typing import Any
+
+from torch.utils.data import IterableDataset
+
+from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.isolation import seeded
+from torchmetrics_frontier.data.fields import Field, batch_has_fields, collate, item_has_fields, samples_in
+from torchmetrics_frontier.data.source import SHUFFLING_SEED, Batch, Share, Source
+
+
+class Items(Source):
+    """A `Dataset`, or a list of records."""
+
+    def __init__(self, dataset: Any, name: str, field: Field | None) -> None:
+        super().__init__(name, None if isinstance(dataset, IterableDataset) else len(dataset))
+        self.dataset, self.field = dataset, field
+
+    def _read(self, size: int, share: Share) -> Iterator[Batch]:
+        if self.total is None:
+            items = islice(self.dataset, share.rank, None, share.size)
+        else:
+            items = (self.dataset[index] for index in share.of(self.total))  # type: ignore[assignment]
+        while some := list(islice(items, size)):
+            yield _among(collate(some), self.field) if item_has_fields(some[0]) else Batch(collate(some))
+
+
+class Batches(Source):
+    """A `DataLoader` or other iterable of batches. Ranks take them in turns."""
+
+    def __init__(self, loader: Iterable[Any], name: str, field: Field | None) -> None:
+        super().__init__(name, None)
+        self.loader, self.field = loader, field
+
+    def _read(self, size: int, share: Share) -> Iterator[Batch]:
+        with seeded(CPU, SHUFFLING_SEED) if share.size > 1 else nullcontext():
+            for index, batch in enumerate(islice(self.loader, share.rank, None, share.size)):
+                if index == 0:
+                    has_fields = batch_has_fields(batch, self.loader, self.field)
+                yield _among(batch, self.field) if has_fields else Batch(batch)
+
+    def _first_batch(self) -> Any:
+        if isinstance(self.loader, Iterator):  # it can be read only once
+            self.loader, ahead = tee(self.loader)
+            return list(islice(ahead, 1))
+        return list(islice(self.loader, 1))
+
+
+def _among(fields: Any, named: Field | None) -> Batch:
+    return Batch(samples_in(fields, named), fields if isinstance(fields, Mapping) or len(fields) > 1 else None)

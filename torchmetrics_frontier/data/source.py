@@ -1,0 +1,103 @@
+"""What a whole set of samples is: something that is read in batches, and that ranks can share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import torch
+from tqdm.auto import tqdm
+
+from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.isolation import seeded
+from torchmetrics_frontier.data.batches import count_samples, cut, digest
+from torchmetrics_frontier.data.description import Description
+from torchmetrics_frontier.data.features import Features
+from torchmetrics_frontier.data.inputs import Feature, extract
+from torchmetrics_frontier.data.rows import Rows
+
+
+class Share(NamedTuple):
+    """A rank's part, of `size` nearly equal ones."""
+
+    rank: int = 0
+    size: int = 1
+
+    def of(self, total: int) -> range:
+        return range(total * self.rank // self.size, total * (self.rank + 1) // self.size)
+
+
+WHOLE = Share()
+#: A loader that shuffles must do so alike on all ranks, and unlike the callback's draws of latents.
+SHUFFLING_SEED = 2**40
+
+
+class Batch(NamedTuple):
+    """Some samples, and all `fields` of the loader's batch that they are from, if it has more."""
+
+    samples: Any
+    fields: Any = None
+
+
+class Source(ABC):
+    """`kind` is what a file is known to hold, and `features` are set if the samples have been extracted already."""
+
+    kind: Literal["images", "text", "rows"] = "rows"
+    features: Features | None = None
+    #: Whether it gives Pillow images.
+    holds_pictures = False
+
+    def __init__(self, name: str, total: int | None) -> None:
+        self.name, self.total = name, total
+
+    @abstractmethod
+    def _read(self, size: int, share: Share) -> Iterator[Batch]: ...
+
+    def batches(self, size: int, share: Share = WHOLE) -> Iterator[Batch]:
+        """A loader's keep their own size. With a progress bar, which is never drawn into a file."""
+        total, is_hidden = None if self.total is None else len(share.of(self.total)), share.rank > 0 or None
+        with tqdm(
+            desc=f"Reading {self.name}", total=total, unit="sample", delay=2, leave=False, disable=is_hidden
+        ) as bar:
+            for batch in self._read(arguments.integer("batch_size", size, 1, 2**31), share):
+                yield batch
+                bar.update(count_samples(batch.samples))
+
+    def share_in(self, world: World) -> Share:
+        """This rank's share, which is all of it if each rank has brought its own. Every rank must call it."""
+        if world.size == 1:
+            return WHOLE
+        with seeded(CPU, SHUFFLING_SEED):
+            identities = world.gather(lambda: (self.total, digest(self._first_batch())))
+        return Share(world.rank, world.size) if len(set(identities)) == 1 else WHOLE
+
+    def _first_batch(self) -> Any:
+        return next(self._read(4, WHOLE), Batch([])).samples
+
+    def extract_share(self, feature: Feature | None, size: int, share: Share) -> Rows:
+        """The rows of a share, which follow those of the lower ranks. The global random state is left alone."""
+        with seeded(CPU, SHUFFLING_SEED):
+            (rows,) = self.extract([feature], size, share=WHOLE if self.total is None else share)
+        if self.total is not None or share == WHOLE:
+            return rows
+        part = share.of(len(rows))
+        return Rows([rows.as_tensor()[part.start : part.stop].clone()], rows.layout)
+
+    def require_extractors(self, features: Iterable[Feature | None]) -> None:
+        """Raise if these are features, and other built-in extractors would make the rows to compare them with."""
+        if self.features is not None:
+            for feature in features:
+                self.features.extractor.require_like(Description.of(feature), f"`{self.name}`", "`feature`")
+
+    def extract(
+        self, features: Sequence[Feature | None], size: int, device: torch.device | None = None, share: Share = WHOLE
+    ) -> list[Rows]:
+        """The rows of each extractor, from one pass over the samples."""
+        for feature in features:
+            arguments.optional_callable("feature", feature)
+        parts = [Rows() for _ in features]
+        for samples in (part for batch in self.batches(size, share) for part in cut(batch.samples, size)):
+            added = (extract(samples, feature, self.name) for feature in features)
+            parts = [rows.extended(more, self.name, device) for rows, more in zip(parts, added, strict=True)]
+        return parts
