@@ -19,7 +19,8 @@ from torchmetrics_frontier.quantization.shortlists import MIN_CENTRES, Shortlist
 
 #: How far each step moves a centre, in units of the way to its cell's mean. Centres keep their direction for several
 #: steps, so these four find as much as six plain ones. The estimate settles long before the centres do.
-_STRIDES = (1.5, 2.0, 2.0, 1.0)
+#: A longer first stride makes the value of a perfect model noisier where there are far more columns than rows.
+_STRIDES = (1.25, 2.0, 2.0, 1.0)
 #: Maps centres to the index of each point's nearest.
 Search = Callable[[Tensor], Tensor]
 
