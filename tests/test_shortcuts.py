@@ -7,12 +7,14 @@ import pytest
 import torch
 from scipy import stats
 from scipy.cluster.vq import kmeans2
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from benchmarks import cases
 from torchmetrics_frontier import MAUVE, FrontierIntegral
 from torchmetrics_frontier._runtime import devices, linalg
 from torchmetrics_frontier.quantization import kmeans
 from torchmetrics_frontier.quantization.learned.hands import Hands
+from torchmetrics_frontier.quantization.learned.network import Network
 from torchmetrics_frontier.quantization.shortlists import Shortlists
 
 
@@ -87,6 +89,24 @@ def test_four_long_strides_come_as_close_to_the_points_as_six_plain_steps(name):
             torch.cdist(points, ours).amin(1).square().sum() / torch.cdist(points, plain).amin(1).square().sum()
         )
     assert np.mean(ratios) < 1.015
+
+
+def test_the_networks_gradients_are_those_of_autograd():
+    shapes = [(5, 7, 3), (5, 7, 1), (5, 7, 7), (5, 7, 1), (5, 1, 7), (5, 1, 1)]
+    parameters = [normal(*shape, seed=seed).requires_grad_() for seed, shape in enumerate(shapes)]
+    network = Network(None, None, list(zip(parameters[::2], parameters[1::2], strict=True)))
+    inputs, shares = normal(5, 20, 3, seed=8), normal(5, 20, seed=9).sigmoid()
+    loss = binary_cross_entropy_with_logits(network.activations(inputs)[-1][:, 0], shares)
+    torch.testing.assert_close(network.gradients(inputs, shares), torch.autograd.grad(loss, parameters))
+
+
+@pytest.mark.parametrize("quantizer", ["auto", "kmeans"])
+@pytest.mark.parametrize("width", [1, 200])
+def test_fits_that_work_in_place_leave_the_stored_rows_alone(quantizer, width):
+    sides = normal(2, 300, width)
+    for metric in (FrontierIntegral(quantizer=quantizer), MAUVE()):
+        report(metric, *sides)
+        assert torch.stack([metric.metric_state[side][0] for side in ("real", "fake")]).equal(sides)
 
 
 @pytest.mark.parametrize("num_strata", [1, 3, 500])

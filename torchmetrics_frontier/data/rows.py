@@ -128,7 +128,7 @@ class Rows:
         return output
 
     def take(self, positions: Integers) -> Tensor:
-        """The flattened rows at `positions`."""
+        """A copy of the flattened rows at `positions`."""
         device, size = self.first.device, block_size(self.width, self.first.device)
         order, starts = np.argsort(positions), np.cumsum([0, *map(len, self.batches)])
         bounds = np.searchsorted(positions[order], starts)

@@ -15,8 +15,6 @@ from torchmetrics_frontier.quantization.sampling import Sample
 _NUM_COMPONENTS = 120
 #: The share of the variance that MAUVE's protocol keeps.
 _EXPLAINED = 0.9
-#: The mean is taken from so many sums, since one long sum in float32 would lose digits.
-_NUM_SUMS = 32
 #: Squared spacings of cells, over squared distances from the centre, below which rounding would move rows to others.
 _RESOLUTION_OF_BFLOAT16, _RESOLUTION_OF_FLOAT32 = 2e-3, 1e-4
 #: The spacing is read from so many rows, as the distance to the fourth nearest (a row's own place included).
@@ -111,8 +109,7 @@ def _unit_length_pca(rows: Tensor, weights: Tensor, plan: Plan) -> Affine:
         return _robust_pca(rows, weights, plan)
     for block in rows.split(devices.block_size(rows.shape[1], rows.device)):
         block.copy_(_unit_length(block))
-    parts = torch.arange(len(rows), device=rows.device) % _NUM_SUMS
-    centre = linalg.group_sums(rows, parts, _NUM_SUMS, weights).sum(0) / weights.sum()
+    centre = linalg.group_sums(rows, torch.zeros_like(weights).long(), 1, weights)[0] / weights.sum()
     rows.sub_(centre).mul_(weights.sqrt()[:, None])
     axes = linalg.principal_axes(rows, devices.fastest_dtype(rows.device), _EXPLAINED)[1]
     return Affine(centre, centre.new_ones(()), axes.T.contiguous().T, unit_length=True)

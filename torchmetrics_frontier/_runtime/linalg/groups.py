@@ -6,6 +6,9 @@ from torch.nn.functional import embedding_bag
 
 from torchmetrics_frontier._runtime.devices import block_size
 
+#: A sum of all rows is taken in so many parts. Threads can share those, and one long sum in float32 would lose digits.
+_NUM_PARTS = 32
+
 
 def sign_groups(values: Tensor) -> Tensor:
     """A number for each pattern of positive columns."""
@@ -14,6 +17,10 @@ def sign_groups(values: Tensor) -> Tensor:
 
 def group_sums(rows: Tensor, groups: Tensor, num_groups: int, weights: Tensor) -> Tensor:
     """The weighted sum of the rows of each group. Unlike `index_add_`, a bag adds in a fixed order on every device."""
+    if num_groups == 1:
+        positions = torch.arange(len(rows), device=rows.device)
+        starts = positions[:: 1 + len(rows) // _NUM_PARTS].contiguous()
+        return embedding_bag(positions, rows, starts, mode="sum", per_sample_weights=weights).sum(0, keepdim=True)
     order = stable_order(groups, num_groups)
     offsets = torch.searchsorted(groups.index_select(0, order), torch.arange(num_groups, device=groups.device))
     return embedding_bag(order, rows, offsets, mode="sum", per_sample_weights=weights.index_select(0, order))

@@ -1,6 +1,5 @@
 """Puts all columns on one scale, so that each counts whatever its unit."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -46,11 +45,39 @@ class Columns:
         return cls(centre, torch.where(deviation > 0, deviation, torch.inf), weights)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        result, shift = allocate_like(rows), -self.centre
-        for block, standardized in _cached_blocks(rows, result):
-            torch.add(shift, block, alpha=0.5, out=standardized).div_(self.deviation)
-            standardized.clamp_(-_FARTHEST, _FARTHEST).mul_(self.weights)
-        return result
+        return self.in_place(rows.clone())
+
+    def in_place(self, rows: Tensor) -> Tensor:
+        """It overwrites `rows` if they are contiguous, which spares a fit one of its largest tensors."""
+        rows, shift = rows.contiguous(), -self.centre
+        for block in _cached_blocks(rows):
+            torch.add(shift, block, alpha=0.5, out=block).div_(self.deviation)
+            block.clamp_(-_FARTHEST, _FARTHEST).mul_(self.weights)
+        return rows
+
+
+@dataclass(frozen=True)
+class Standardized:
+    """Rows whose samples went through `scaling` and lost their `mean`, and their conditions as they were."""
+
+    scaling: Columns
+    mean: Tensor
+    columns: Tensor
+    conditions: Tensor
+
+    @classmethod
+    def of(cls, rows: Tensor, sample_width: int) -> "Standardized":
+        """It may overwrite `rows`."""
+        samples, conditions = rows.tensor_split([sample_width], 1)
+        scaling = Columns.fit(samples)
+        columns = scaling.in_place(samples)
+        mean = columns.mean(0)
+        return cls(scaling, mean, columns.sub_(mean), conditions)
+
+    def only(self, is_kept: Tensor) -> "Standardized":
+        columns = self.columns[is_kept]
+        shift = columns.mean(0)
+        return Standardized(self.scaling, self.mean + shift, columns.sub_(shift), self.conditions[is_kept])
 
 
 @dataclass(frozen=True)
@@ -67,21 +94,21 @@ class Bends:
     @classmethod
     def fit(cls, centred: Tensor) -> "Bends":
         probed = centred[:_PROBED_ROWS] - centred[:_PROBED_ROWS].mean(0)
-        ends = torch.where(probed.pow(3).sum(0) > 0, centred.amin(0), centred.amax(0))
+        extremes = torch.stack([end for block in _cached_blocks(centred) for end in (block.amin(0), block.amax(0))])
+        ends = torch.where(probed.pow(3).sum(0) > 0, extremes.amin(0), extremes.amax(0))
         roots = (centred[:_PROBED_ROWS] - ends).abs().sqrt()
         slopes = ((roots * probed).sum(0) / probed.square().sum(0)).nan_to_num(0.0, 0.0, 0.0)
         # The floor is for a column of two values, which has no bend.
         return cls(ends, slopes, 1 / (roots - slopes * probed).std(0).clamp(min=0.01))
 
     def __call__(self, centred: Tensor) -> Tensor:
-        result = allocate_like(centred)
-        for block, roots in _cached_blocks(centred, result):
-            torch.sub(block, self.ends, out=roots).abs_().rsqrt_().reciprocal_()  # `sqrt` is slow on zeros
+        result = torch.sub(centred, self.ends, out=allocate_like(centred))
+        for block, roots in zip(_cached_blocks(centred), _cached_blocks(result), strict=True):
+            roots.abs_().rsqrt_().reciprocal_()  # `sqrt` is slow on zeros
             roots.addcmul_(block, self.slopes, value=-1).mul_(self.scales)
         return result
 
 
-def _cached_blocks(rows: Tensor, result: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def _cached_blocks(rows: Tensor) -> tuple[Tensor, ...]:
     """Several passes over one block cost little more than one, since it stays in the cache."""
-    size = block_size(rows.shape[1], rows.device)
-    return zip(rows.split(size), result.split(size), strict=True)
+    return torch.split(rows, block_size(rows.shape[1], rows.device))

@@ -12,7 +12,7 @@ from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.memory import allocate, allocate_like
-from torchmetrics_frontier.quantization.learned.columns import Bends, Columns
+from torchmetrics_frontier.quantization.learned.columns import Bends, Columns, Standardized
 from torchmetrics_frontier.quantization.learned.dependence import Dependence, Pairs, fit_dependence, whitening_for
 from torchmetrics_frontier.quantization.learned.hierarchy import Frames, cells_of, centres_at_all_scales
 
@@ -114,21 +114,18 @@ class Geometry:
 
     @classmethod
     def fit(
-        cls, rows: Tensor, layout: Layout, sampled_share: float, generator: torch.Generator
+        cls, rows: Standardized, layout: Layout, sampled_share: float, generator: torch.Generator
     ) -> tuple["Geometry", Views]:
         """Also returns the views of `rows`."""
-        rows, conditions = rows.tensor_split([layout.sample_width], 1)
-        scaling = Columns.fit(rows)
-        columns = scaling(rows)
-        mean = columns.mean(0)
-        variances, principal = _principal_axes(columns.sub_(mean), generator)
+        columns, conditions = rows.columns, rows.conditions
+        variances, principal = _principal_axes(columns, generator)
         leading = linalg.product(columns, principal[:, :_NUM_LEADING])
         centres = centres_at_all_scales(leading)
         cells = cells_of(leading, centres)
 
         kept = _kept_axes(len(variances))
         means = linalg.group_means(columns, cells[-1], len(centres[-1])) @ principal[:, kept]
-        shares = cells[-1].bincount(minlength=len(means)) / len(rows)
+        shares = cells[-1].bincount(minlength=len(means)) / len(columns)
         deviations, rotation = _axes_within_cells(variances[kept], means, shares)
         within, to_leading = principal[:, kept] @ rotation, rotation[:_NUM_LEADING].T
         coordinates = linalg.product(columns, within)
@@ -141,14 +138,15 @@ class Geometry:
             dependence = fit_dependence(
                 layout.condition, columns, whitening_for(principal, variances), conditions, sampled_share
             )
-        geometry = cls(scaling, mean, Bends.fit(columns), *maps, dependence, block_means=[])
+        geometry = cls(rows.scaling, rows.mean, Bends.fit(columns), *maps, dependence, block_means=[])
         views = geometry._uncentred(columns, leading, coordinates, cells, conditions)
         geometry = replace(geometry, block_means=[block.means() for block in _uncentred_blocks(views)])
         return geometry, geometry._centred(views)
 
     def __call__(self, rows: Tensor) -> Views:
+        """It may overwrite `rows`."""
         rows, conditions = rows.tensor_split([len(self.mean)], 1)
-        columns = self.columns(rows).sub_(self.mean)
+        columns = self.columns.in_place(rows).sub_(self.mean)
         coordinates = linalg.product(columns, self.within)
         leading = linalg.product(coordinates, self.to_leading)
         return self._centred(
@@ -161,7 +159,8 @@ class Geometry:
         residuals = torch.index_select(-self.cell_means, 0, cells[-1], out=allocate_like(coordinates))
         residuals.add_(coordinates).div_(self.deviations).clamp_(-_CLIP, _CLIP)
         bands = _log_energies(residuals, also_cut_at=(8, 16, 32, 64))
-        whitened = (leading * self.variances[:_NUM_LEADING].rsqrt()).clamp_(-_CLIP, _CLIP)
+        whitened = torch.mul(leading, self.variances[:_NUM_LEADING].rsqrt(), out=allocate_like(leading))
+        whitened.clamp_(-_CLIP, _CLIP)
         everywhere = torch.zeros_like(cells[0])
         blocks = [Block(columns, [columns.shape[1]], everywhere, needs_centring=False)]
         blocks += [Block(view, [view.shape[1]], everywhere) for view in (self.bends(columns), bands)]

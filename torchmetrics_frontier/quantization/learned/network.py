@@ -36,7 +36,7 @@ class Network:
         inputs, scores = self.inputs(views), views.leading.new_empty(len(folds))
         for index in range(_NUM_NETWORKS):
             is_left_out = folds % _NUM_NETWORKS == index
-            scores[is_left_out] = self.logits(inputs[is_left_out][None], slice(index, index + 1))[0]
+            scores[is_left_out] = self.activations(inputs[is_left_out][None], slice(index, index + 1))[-1][0, 0]
         return scores[:, None]
 
     def inputs(self, views: Views) -> Tensor:
@@ -45,13 +45,24 @@ class Network:
             [components, views.columns[:, : len(self.column_scales)] * self.column_scales, views.with_conditions], 1
         )
 
-    def logits(self, values: Tensor, networks: slice = slice(None)) -> Tensor:
-        values = values.mT  # with the rows as columns, no gradient has to be transposed
+    def activations(self, inputs: Tensor, networks: slice = slice(None)) -> list[Tensor]:
+        """From the inputs to the logits, each in shape (networks, units, rows)."""
+        values = [inputs.mT]
         # Unlike smooth activations, a ReLU rounds alike for any number of threads.
         for weight, bias in self.layers[:-1]:
-            values = torch.baddbmm(bias[networks], weight[networks], values).relu_()
+            values.append(torch.baddbmm(bias[networks], weight[networks], values[-1]).relu_())
         weight, bias = self.layers[-1]
-        return torch.baddbmm(bias[networks], weight[networks], values)[:, 0]
+        return [*values, torch.baddbmm(bias[networks], weight[networks], values[-1])]
+
+    def gradients(self, inputs: Tensor, real_shares: Tensor) -> list[Tensor]:
+        """Of the mean cross-entropy, for each weight and bias. On such small layers autograd is a third slower."""
+        *values, logits = self.activations(inputs)
+        errors, gradients = (logits.sigmoid() - real_shares[:, None]) / real_shares.numel(), list[Tensor]()
+        for depth in reversed(range(len(self.layers))):
+            gradients[:0] = errors @ values[depth].mT, errors.sum(2, keepdim=True)
+            if depth:
+                errors = (self.layers[depth][0].mT.contiguous() @ errors).mul_(values[depth].sign())
+        return gradients
 
 
 @dataclass(frozen=True)
@@ -72,18 +83,15 @@ class NetworkLearner:
         network = replace(network, layers=[_layer(*pair, task) for pair in widths])
 
         num_steps = min(self.max_steps, 10 + len(inputs) // _ROWS_PER_STEP)
-        parameters = [parameter.requires_grad_() for layer in network.layers for parameter in layer]
-        # The steps are so small that an optimizer object, and a graph for the loss, would add half to their time.
+        parameters = [parameter for layer in network.layers for parameter in layer]
+        # The steps are so small that an optimizer object would add a good part to their time.
         means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
         counts, real_shares = [inputs.new_zeros(()) for _ in parameters], task.real / task.weights
         for step, batch in enumerate(_batches(task, num_steps)):
-            with torch.enable_grad():
-                logits = network.logits(embedding(batch, inputs))
-            of_cross_entropy = (logits.sigmoid() - real_shares[batch]) / batch.numel()
-            gradients = [part.contiguous() for part in torch.autograd.grad(logits, parameters, of_cross_entropy)]
+            gradients = network.gradients(embedding(batch, inputs), real_shares.take(batch))
             rate = _LEARNING_RATE * min(0.1 + step / 10, 1 - step / num_steps)
             adamw(parameters, gradients, means, squares, [], counts, lr=rate, **_ADAMW)
-        return replace(network, layers=[(weight.detach(), bias.detach()) for weight, bias in network.layers])
+        return network
 
 
 def _layer(inputs: int, outputs: int, task: Task) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ from torchmetrics_frontier.quantization.counting import UNCOUNTED, Tally, count
 from torchmetrics_frontier.quantization.kmeans import KMeans
 from torchmetrics_frontier.quantization.learned import permutation
 from torchmetrics_frontier.quantization.learned.ceiling import Ceiling
+from torchmetrics_frontier.quantization.learned.columns import Standardized
 from torchmetrics_frontier.quantization.learned.correlations import Correlations
 from torchmetrics_frontier.quantization.learned.frequent import FrequentRows
 from torchmetrics_frontier.quantization.learned.moments import CovarianceDifference, Discriminants, MeanDifferences
@@ -112,12 +113,14 @@ class Learned(KMeans):
     def _fit(self, rows: Tensor, seen: Sample, is_frequent: Mask, plan: Plan) -> tuple[Scorer, Ceiling, Mask]:
         rows, unseen = rows.tensor_split([len(seen.keys)])
         weights = seen.set_weights * np.where(is_frequent, _MIN_REPEATS / seen.set_weights.sum(0), 1)
-        task = Task.of(rows, seen.sets, weights, plan.generator(2))
+        standardized = Standardized.of(rows, seen.sets["real"].layout.sample_width)
+        task = Task.of(standardized, seen.sets, weights, plan.generator(2))
         is_twin = later_twins(task.views.leading, task.signs > 0) & ~is_frequent
         if not weights[:, ~is_twin].any(1).all():  # a handful of rows on one side may all be the later twins
             is_twin[:] = False
         if is_twin.any():
-            task = Task.of(rows[torch.from_numpy(~is_twin)], seen.sets, weights[:, ~is_twin], plan.generator(2))
+            standardized = standardized.only(torch.from_numpy(~is_twin))
+            task = Task.of(standardized, seen.sets, weights[:, ~is_twin], plan.generator(2))
         return Scorer.fit(task, seen.keys[~is_twin], self.learners, unseen), Ceiling.fit(task), is_twin
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier.data.rows import Floats
 from torchmetrics_frontier.data.sample_sets import SampleSets
+from torchmetrics_frontier.quantization.learned.columns import Standardized
 from torchmetrics_frontier.quantization.learned.geometry import Geometry, Views
 
 NUM_FOLDS = 10
@@ -31,14 +32,14 @@ class Task:
     generator: torch.Generator
 
     @classmethod
-    def of(cls, rows: Tensor, sets: SampleSets, side_weights: Floats, generator: torch.Generator) -> "Task":
+    def of(cls, rows: Standardized, sets: SampleSets, side_weights: Floats, generator: torch.Generator) -> "Task":
         sampled_share = float(side_weights.sum()) / sum(part.size for part in sets.values())
         geometry, views = Geometry.fit(rows, sets["real"].layout, sampled_share, generator)
         balanced = side_weights / side_weights.sum(1, keepdims=True)
         # Scaled so that the weights sum to the number of equally weighted rows that would tell as much.
-        real, fake = torch.from_numpy(2 * balanced / np.square(balanced.sum(0)).sum()).float().to(rows.device)
+        real, fake = torch.from_numpy(2 * balanced / np.square(balanced.sum(0)).sum()).float().to(rows.mean)
         repeats = torch.from_numpy(side_weights.sum(0)).to(real).square()
-        noise, folds = repeats * (real + fake).sum() / repeats.sum(), torch.arange(len(rows), device=rows.device)
+        noise, folds = repeats * (real + fake).sum() / repeats.sum(), torch.arange(len(real), device=real.device)
         return cls(geometry, views, real, fake, noise, folds % NUM_FOLDS, generator)
 
     @property
