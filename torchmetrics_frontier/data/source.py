@@ -55,7 +55,7 @@ class Source(ABC):
     def _read(self, size: int, share: Share) -> Iterator[Batch]: ...
 
     def batches(self, size: int, share: Share = WHOLE) -> Iterator[Batch]:
-        """A loader's keep their own size. With a progress bar, which is never drawn into a file."""
+        """With a progress bar, which is never drawn into a file. A loader's batches keep their own size."""
         total, is_hidden = None if self.total is None else len(share.of(self.total)), share.rank > 0 or None
         with tqdm(
             desc=f"Reading {self.name}", total=total, unit="sample", delay=2, leave=False, disable=is_hidden

@@ -30,19 +30,23 @@ def open_source(source: Any, name: str, field: Field | None = None) -> Source:
     key = field if isinstance(field, str) else None
     if isinstance(source, str | os.PathLike):
         return _open_path(Path(source).expanduser(), name, key)
-    is_indexed = hasattr(source, "__getitem__") and hasattr(source, "__len__")
-    if key is not None and (isinstance(source, Mapping) or is_table(source)):
-        return open_source(source[key] if isinstance(source, Mapping) else list(source[key]), name)
-    if isinstance(source, Dataset) or (key is not None and is_indexed and _holds_records(source)):
+    if isinstance(source, Dataset) or (key is not None and _holds_records(source)):
         return Items(source, name, field)
-    if isinstance(source, Iterable) and not is_indexed:
+    if key is not None and (isinstance(source, Mapping) or is_table(source)):
+        source = source[key] if isinstance(source, Mapping) else list(source[key])
+    if isinstance(source, Iterable) and not _is_indexed(source):
         return Batches(source, name, field)
     return _InMemory(source, name)
 
 
+def _is_indexed(source: Any) -> bool:
+    return hasattr(source, "__getitem__") and hasattr(source, "__len__")
+
+
 def _holds_records(source: Any) -> bool:
-    is_plain = isinstance(source, Features) or hasattr(source, "ndim")
-    return not is_plain and len(source) > 0 and isinstance(source[0], Mapping)
+    if isinstance(source, Features | Mapping) or is_table(source) or hasattr(source, "ndim"):
+        return False
+    return _is_indexed(source) and len(source) > 0 and isinstance(source[0], Mapping)
 
 
 def as_rows(source: Any, name: str, feature: Feature | None, batch_size: int) -> Rows:
