@@ -106,3 +106,12 @@ def test_an_empty_state_from_several_ranks_resumes_cleanly(kind, groups):
     metric = loaded(kind.make(), groups[2].run(lambda _: saved(kind.make()))[0])
     kind.feed(metric.update, *kind.data())
     assert metric.compute() == kind.expected(*kind.data())
+
+
+def test_saved_states_can_be_merged(kind):
+    first, second = kind.data()
+    merged = kind.fed(first[:100], second[:100])
+    other = kind.fed(first[100:], second[100:])
+    other.persistent(True)
+    merged.merge_state(other.state_dict())
+    assert merged.compute() == kind.expected(first, second)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
 from unittest import mock
 
@@ -81,6 +82,33 @@ def test_batches_that_are_lists_of_vectors_are_never_read_as_fields():
     for source in (map(list, ROWS.split(9)), DataLoader(ROWS.tolist(), 9), DataLoader(ROWS[:, :2].tolist(), 9)):
         with pytest.raises(ValueError, match="may be samples, their columns or fields"):
             Features.extract(source)
+
+
+def test_single_vectors_are_never_read_as_batches_of_numbers():
+    for source in (iter(ROWS), DataLoader(ROWS, None), DataLoader(TensorDataset(ROWS, torch.arange(50)), None)):
+        with pytest.raises(ValueError, match="may be a single sample"):
+            Features.extract(source)
+    assert Features.extract(DataLoader(ROWS[:, 0], 7)).rows.equal(ROWS[:, 0])
+
+
+def test_a_tuple_of_numbers_is_one_sample():
+    dataset = Subset([(1, *row) for row in ROWS.tolist()], range(50))
+    assert Features.extract(dataset).rows[:, 1:].equal(ROWS.double())
+    assert Features.extract(dataset, field=2).rows.equal(ROWS[:, 1].double())
+    with pytest.raises(ValueError, match="their columns"):
+        Features.extract(DataLoader(dataset, 7))
+
+
+@pytest.mark.parametrize("field", ["target", 1, lambda batch: batch.target])
+@pytest.mark.parametrize("wrap", [list, lambda items: Subset(items, range(50)), lambda items: DataLoader(items, 7)])
+def test_a_field_is_found_by_its_name_or_index(wrap, field):
+    Pair = namedtuple("Pair", ["input", "target"])
+    assert Features.extract(wrap([Pair(-row, row) for row in ROWS]), field=field).rows.equal(ROWS)
+
+
+def test_a_dict_without_a_field_names_its_keys():
+    with pytest.raises(TypeError, match=r"\['x'\].*`field=`"):
+        Features.extract(DataLoader([{"x": row} for row in ROWS], 7))
 
 
 @pytest.mark.parametrize("source", [DataLoader(ROWS, 40), DataLoader([{"x": row} for row in ROWS], 40)])

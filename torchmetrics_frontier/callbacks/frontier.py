@@ -49,6 +49,7 @@ class FrontierCallback(Callback):
             FI and the frontier get it too, if it is integer labels or they have a `condition_feature`.
         reference: The real samples, in place of the loader's: `Features`, or any source that `Features.extract` takes.
             Each rank extracts its share once. `real` and `condition` also apply to the fields of a loader or `Dataset`.
+            Any other reference has no conditions, so the samples are compared without theirs.
         num_samples: How many samples to generate over all ranks. By default one for each of the loader's.
         every_n_epochs: Score only every so many epochs of a fit. In the others nothing is sampled or logged, and
             `ModelCheckpoint` and `EarlyStopping` pass over these values.

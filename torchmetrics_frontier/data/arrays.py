@@ -1,6 +1,7 @@
 """Reads tensors, arrays, nested lists and tables as tensors. Tables are known by their `columns`, not their class."""
 
 from collections import Counter
+from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
@@ -47,6 +48,11 @@ def _as_array(data: Any, name: str) -> NDArray[Any]:
         raise TypeError(
             f"{name} must be one tensor, got a {type(data).__name__} of them. Use `torch.stack` if each is a sample, "
             "pick the one that holds the samples, or pass `feature=`."
+        )
+    if isinstance(data, Mapping):
+        raise TypeError(
+            f"{name} must be one tensor, array or table of real numbers, got a dict of {list(data)}. Pick the samples "
+            "from it, in a source with `field=`, or map it to rows with `feature=`."
         )
     try:
         array = np.asarray(data)

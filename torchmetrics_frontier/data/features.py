@@ -46,7 +46,7 @@ class Features:
 
     @classmethod
     def extract(
-        cls, source: Any, feature: Any = None, *, field: str | None = None, batch_size: int = 256
+        cls, source: Any, feature: Any = None, *, field: str | int | None = None, batch_size: int = 256
     ) -> "Features":
         """Read a source in batches, and keep only its features, on the CPU.
 
@@ -54,7 +54,8 @@ class Features:
             source: An array, a list, a `Dataset`, a `DataLoader` or other iterable of batches, a folder of images, or
                 a `.npy`, `.npz`, `.txt` or `.jsonl` file.
             feature: A callable or module that maps a batch to rows. With `None` the samples are the features.
-            field: The key of the samples in JSON records, in dicts, or among the arrays of a `.npz` file.
+            field: The key of the samples in JSON records, in dicts, or among the arrays of a `.npz` file. For items
+                such as (input, target), their index.
             batch_size: The most samples that `feature` gets at once.
         """
         from torchmetrics_frontier.data.sources import open_source  # a source may itself be `Features`

@@ -18,30 +18,50 @@ def samples_in(fields: Any, named: Field | None) -> Any:
         return named(fields)
     if isinstance(fields, Mapping):
         return fields[named] if isinstance(named, str) else fields
+    if named in getattr(fields, "_fields", ()):
+        return getattr(fields, str(named))
     return fields[named if isinstance(named, int) and len(fields) > 1 else 0]
 
 
-def item_has_fields(item: Any) -> bool:
-    """A list of numbers is one sample."""
-    return isinstance(item, tuple | Mapping) or (isinstance(item, list) and bool(item) and hasattr(item[0], "shape"))
+def item_has_fields(item: Any, named: Field | None = None) -> bool:
+    """A list of numbers is one sample, and so is a tuple of them unless one is `named`."""
+    if isinstance(item, tuple):
+        return picks_from(item, named) or not all(map(_is_number, item))
+    return isinstance(item, Mapping) or (isinstance(item, list) and bool(item) and getattr(item[0], "ndim", 0) > 0)
 
 
-def collate(items: Sequence[Any]) -> Any:
+def picks_from(fields: Any, named: Field | None) -> bool:
+    """Whether `named` chooses among these. One key is given for all sources, also those that have no dicts."""
+    if isinstance(fields, Mapping):
+        return callable(named) or isinstance(named, str)
+    return callable(named) or isinstance(named, int) or named in getattr(fields, "_fields", ())
+
+
+def collate_fields(items: Sequence[Any]) -> Any:
+    if isinstance(items[0], Mapping):
+        return collate(items)
+    return getattr(items[0], "_make", list)(map(collate, zip(*items, strict=False)))
+
+
+def collate(values: Sequence[Any]) -> Any:
     """Like a loader's batch, except that whatever cannot be stacked stays a list."""
-    if isinstance(items[0], Mapping) or not item_has_fields(items[0]):
-        return _stacked(items)
-    return [_stacked(field) for field in zip(*items, strict=False)]
-
-
-def _stacked(values: Sequence[Any]) -> Any:
     first = values[0]
     if all(isinstance(value, Mapping) for value in values):
-        return {key: _stacked([value[key] for value in values]) for key in first if all(key in v for v in values)}
+        return {key: collate([value[key] for value in values]) for key in first if all(key in v for v in values)}
     if all(map(_is_number, values)):
         return torch.from_numpy(np.array(values))
     if all(isinstance(value, Tensor | np.ndarray) and value.shape == first.shape for value in values):
         return default_collate(list(values))
     return list(values)
+
+
+def require_batch(batch: Any, loader: Any) -> None:
+    """Single vectors would pass for batches of numbers."""
+    if getattr(loader, "batch_sampler", None) is None and _is_floating_vector(batch):
+        raise ValueError(
+            f"An iterable must yield batches, but one of shape {tuple(batch.shape)} may be a single sample. Stack the "
+            "samples or, if each is one number, give the batches the shape (n, 1)."
+        )
 
 
 def batch_has_fields(batch: Any, loader: Any, named: Field | None = None) -> bool:
@@ -51,17 +71,16 @@ def batch_has_fields(batch: Any, loader: Any, named: Field | None = None) -> boo
     if all(isinstance(item, str) or not isinstance(item, Sized) for item in batch):
         return False
     kinds = {(type(item), getattr(item, "ndim", None), getattr(item, "dtype", None)) for item in batch}
-    if len(kinds) > 1 or len({tuple(item) for item in batch if isinstance(item, Mapping)}) > 1:
-        return True
+    are_alike = len(kinds) == 1 and len({tuple(item) for item in batch if isinstance(item, Mapping)}) <= 1
     is_unsure = _look_like_vectors(batch)
-    if getattr(loader, "collate_fn", None) is not default_collate:
+    if are_alike and getattr(loader, "collate_fn", None) is not default_collate:
         size = getattr(loader, "batch_size", None)
         if (size == len(batch)) != (size == len(batch[0])):
             return bool(size == len(batch[0]))
         if _are_plainly_samples(batch):
             return False
         is_unsure |= _look_like_images(batch)
-    if is_unsure and not (callable(named) or isinstance(named, int)):
+    if is_unsure and not picks_from(batch, named):
         raise ValueError(
             f"The batch is a list of {len(batch)} tensors of shapes {[tuple(item.shape) for item in batch[:3]]}, which "
             "may be samples, their columns or fields. Give the callback a function that finds the samples, such as "
@@ -85,9 +104,13 @@ def _look_like_images(batch: Sequence[Any]) -> bool:
 
 def _look_like_vectors(batch: Sequence[Any]) -> bool:
     """Or like their columns, which is what a loader makes of samples that are lists of numbers."""
-    if getattr(batch[0], "ndim", None) != 1:
-        return False
-    return len(batch) > 2 or (len(batch) == 2 and "float" in str(batch[0].dtype))
+    if len(batch) == 2:  # one of integers is likely labels
+        return all(map(_is_floating_vector, batch))
+    return len(batch) > 2 and all(getattr(item, "ndim", None) == 1 for item in batch)
+
+
+def _is_floating_vector(value: Any) -> bool:
+    return getattr(value, "ndim", None) == 1 and "float" in str(value.dtype)
 
 
 def _is_number(value: Any) -> bool:

@@ -9,7 +9,15 @@ from torch.utils.data import IterableDataset
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
-from torchmetrics_frontier.data.fields import Field, batch_has_fields, collate, item_has_fields, samples_in
+from torchmetrics_frontier.data.fields import (
+    Field,
+    batch_has_fields,
+    collate,
+    collate_fields,
+    item_has_fields,
+    require_batch,
+    samples_in,
+)
 from torchmetrics_frontier.data.source import SHUFFLING_SEED, Batch, Share, Source
 
 
@@ -26,7 +34,8 @@ class Items(Source):
         else:
             items = (self.dataset[index] for index in share.of(self.total))  # type: ignore[assignment]
         while some := list(islice(items, size)):
-            yield _among(collate(some), self.field) if item_has_fields(some[0]) else Batch(collate(some))
+            has_fields = item_has_fields(some[0], self.field)
+            yield _among(collate_fields(some), self.field) if has_fields else Batch(collate(some))
 
 
 class Batches(Source):
@@ -41,7 +50,10 @@ class Batches(Source):
             for index, batch in enumerate(islice(self.loader, share.rank, None, share.size)):
                 if index == 0:
                     has_fields = batch_has_fields(batch, self.loader, self.field)
-                yield _among(batch, self.field) if has_fields else Batch(batch)
+                found = _among(batch, self.field) if has_fields else Batch(batch)
+                if index == 0:
+                    require_batch(found.samples, self.loader)
+                yield found
 
     def _first_batch(self) -> Any:
         if isinstance(self.loader, Iterator):  # it can be read only once

@@ -13,7 +13,7 @@ from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier.data.arrays import is_table
 from torchmetrics_frontier.data.batches import count_samples, take
 from torchmetrics_frontier.data.features import Features, holds_features
-from torchmetrics_frontier.data.fields import Field
+from torchmetrics_frontier.data.fields import Field, item_has_fields, picks_from
 from torchmetrics_frontier.data.files import texts
 from torchmetrics_frontier.data.files.arrays import ArrayFile
 from torchmetrics_frontier.data.files.images import ImageFolder
@@ -30,7 +30,7 @@ def open_source(source: Any, name: str, field: Field | None = None) -> Source:
     key = field if isinstance(field, str) else None
     if isinstance(source, str | os.PathLike):
         return _open_path(Path(source).expanduser(), name, key)
-    if isinstance(source, Dataset) or (key is not None and _holds_records(source)):
+    if isinstance(source, Dataset) or (field is not None and _holds_records(source, field)):
         return Items(source, name, field)
     if key is not None and (isinstance(source, Mapping) or is_table(source)):
         source = source[key] if isinstance(source, Mapping) else list(source[key])
@@ -43,10 +43,10 @@ def _is_indexed(source: Any) -> bool:
     return hasattr(source, "__getitem__") and hasattr(source, "__len__")
 
 
-def _holds_records(source: Any) -> bool:
+def _holds_records(source: Any, field: Field) -> bool:
     if isinstance(source, Features | Mapping) or is_table(source) or hasattr(source, "ndim"):
         return False
-    return _is_indexed(source) and len(source) > 0 and isinstance(source[0], Mapping)
+    return _is_indexed(source) and len(source) > 0 and item_has_fields(source[0]) and picks_from(source[0], field)
 
 
 def as_rows(source: Any, name: str, feature: Feature | None, batch_size: int) -> Rows:

@@ -176,10 +176,12 @@ class RowMetric(HostedMetric, Generic[Fit]):
         return {**checkpoint.as_lists(self.store.streams)}
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
-        """Add the rows of another metric of this class, or of its `metric_state`."""
+        """Add the rows of another metric of this class, of its `metric_state`, or of its persistent `state_dict`."""
         known_keys = set(checkpoint.keys(self.streams))
         if isinstance(incoming_state, type(self)):
             incoming = incoming_state.store.streams
+        elif isinstance(incoming_state, dict) and "format_version" in incoming_state:
+            incoming = checkpoint.load(incoming_state, self.streams)
         elif isinstance(incoming_state, dict) and {*self.streams} <= incoming_state.keys() <= known_keys:
             incoming = checkpoint.from_lists(incoming_state, self.streams)
         else:

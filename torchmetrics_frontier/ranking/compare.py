@@ -38,7 +38,7 @@ def compare(
     feature: Feature | None = None,
     metrics: Metric | Sequence[Metric] | Mapping[str, Metric] | None = None,
     train: Any = None,
-    field: str | None = None,
+    field: str | int | None = None,
     batch_size: int = 256,
 ) -> Comparison:
     """Score each model's samples against one reference, and say which differences between them are real.
@@ -55,7 +55,8 @@ def compare(
             first ranks the models. Only their options are used, and they are left as they are.
         train: The training set, as a source. It adds a `CopyRate` on the first metric's features, named "copy_rate".
             The reference must then be held out from training.
-        field: The key of the samples in JSON records, in dicts, or among the arrays of a `.npz` file.
+        field: The key of the samples in JSON records, in dicts, or among the arrays of a `.npz` file. For items
+            such as (input, target), their index.
         batch_size: The most samples that an extractor gets at once.
 
     Raises:
