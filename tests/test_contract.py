@@ -24,7 +24,7 @@ from tests.kinds import COPIES, FI, KINDS, PAIRED, TRAIN, TWO_SAMPLE, normal, no
 from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi, functional, reports
 from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.comparison.presets import Preset
-from torchmetrics_frontier.data import sources
+from torchmetrics_frontier.data import source
 from torchmetrics_frontier.information.encoders import training
 from torchmetrics_frontier.metrics.base import RowMetric
 
@@ -156,7 +156,7 @@ def test_warnings_point_at_the_callers_line(kind):
 
 
 def test_no_progress_bar_is_drawn_into_a_file(capfd, monkeypatch):
-    for module in (sources, training):
+    for module in (source, training):
         monkeypatch.setattr(module, "tqdm", lambda *arguments, **options: tqdm(*arguments, **options | {"delay": 0}))
     PAIRED.expected(*PAIRED.data())
     FI.expected(*FI.data(), feature=torch.sin, batch_size=8)
