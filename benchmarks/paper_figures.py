@@ -79,6 +79,7 @@ def real_data(folder: Path, trials: int) -> None:
         right.set(xscale="log", xlabel="n", ylabel="Estimate of FI", title=f"{name}, k = 5·n^(1/r)")
         right.minorticks_off()
         right.set_xticks(sizes, sizes)
+        right.set_ylim(0, 1.3 * right.get_ylim()[1])  # room for the legend
         right.legend(ncols=2, fontsize="small", loc="upper right")
     finish(figure, axes, folder / "real_data.png")
 

@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 _NOT_THE_CALLER = ("torchmetrics_frontier", "contextlib", "torch", "torchmetrics", "lightning", "pytorch_lightning")
 
@@ -25,6 +25,9 @@ class Outcome(Protocol):
 
     @property
     def notes(self) -> list[str]: ...
+
+
+Fit = TypeVar("Fit", bound=Outcome)
 
 
 def warn(notes: Sequence[str]) -> None:

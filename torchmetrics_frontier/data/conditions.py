@@ -52,7 +52,7 @@ def with_conditions(samples: Rows, conditions: Rows) -> Rows:
         # A label's four 16-bit words are exact in any floating row.
         values, layout = values.long().reshape(-1, 1).contiguous().view(torch.int16), Layout(is_labels=True)
     dtype = torch.float64 if samples.is_wide or (conditions.is_wide and not layout.is_labels) else torch.float32
-    device = working_device(samples.first.device) if dtype == torch.float64 else samples.first.device
+    device = working_device(samples.device) if dtype == torch.float64 else samples.device
     parts = [part.reshape(len(part), -1) for part in (samples.as_tensor(), values)]
     # Cast first where that narrows, since the device may lack float64.
     joined = torch.cat(

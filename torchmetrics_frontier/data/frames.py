@@ -43,7 +43,7 @@ class Frame:
         dtype = torch.int64 if self.layout.is_labels else torch.float32
         if not rows or (self.origin is None and all(batch.dtype == dtype for batch in rows.batches)):
             return rows
-        output, start = allocate((len(rows), rows.width), dtype, rows.first.device), 0
+        output, start = allocate((len(rows), rows.width), dtype, rows.device), 0
         for block in _blocks(rows):
             output[start : start + len(block)] = self._moved(block)
             start += len(block)

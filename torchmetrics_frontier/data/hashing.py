@@ -33,7 +33,7 @@ def fingerprint(rows: Rows) -> tuple[Keys, int]:
     if not rows.first.is_floating_point():
         return scramble(rows.as_tensor().cpu().numpy().view(np.uint64)), 0
 
-    width, device = rows.width, rows.first.device
+    width, device = rows.width, rows.device
     size = min(len(rows), block_size(2 * width, device))
     weights = _weights((width + 1) // 2, device)
     values = torch.zeros(size, 2 * len(weights), dtype=torch.float32, device=device)

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchmetrics_frontier._runtime.devices import block_size
+from torchmetrics_frontier._runtime.devices import CPU, block_size
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.memory import Form, Slab, allocate, without_reserve
 
@@ -68,8 +68,13 @@ class Rows:
 
     @property
     def first(self) -> Tensor:
-        """The first batch, which stands for all in its device."""
+        """The first batch."""
         return self.batches[0]
+
+    @property
+    def device(self) -> torch.device:
+        """The CPU if there are no rows."""
+        return self.first.device if self.batches else CPU
 
     @property
     def width(self) -> int:
@@ -129,7 +134,7 @@ class Rows:
 
     def take(self, positions: Integers) -> Tensor:
         """A copy of the flattened rows at `positions`."""
-        device, size = self.first.device, block_size(self.width, self.first.device)
+        device, size = self.device, block_size(self.width, self.device)
         order, starts = np.argsort(positions), np.cumsum([0, *map(len, self.batches)])
         bounds = np.searchsorted(positions[order], starts)
         sources, slots = torch.from_numpy(np.stack([positions[order], order])).to(device)

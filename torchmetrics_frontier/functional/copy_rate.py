@@ -33,7 +33,8 @@ def copy_rate(
         tensor(0.2500, dtype=torch.float64)
     """
     arguments.seed(seed)
-    sources = {"real": real, "fake": fake, "train": train}
+    sources = {"train": train, "real": real, "fake": fake}
     rows = {name: as_rows(source, name, feature, batch_size) for name, source in sources.items()}
-    copies, device = fit_alone(lambda sets, world: find_copies({"train": sets["train"], **sets}, seed, world), rows)
+    device = rows["real"].device
+    copies = fit_alone(lambda sets, world: find_copies(sets, seed, world), rows, device)
     return as_output(copies.report.value, device)

@@ -48,5 +48,6 @@ def gilbo(
     arguments.optional_callable("generator", generator)
     pairs = as_pairs(as_rows(samples, "samples", feature, batch_size), latents)
     fresh = None if generator is None else Generator(generator, feature, Circumstances.of(samples, latents))
-    bound, device = fit_alone(lambda rows, world: estimate(rows, recipe, fresh, world), pairs)
+    device = pairs["samples"].device
+    bound = fit_alone(lambda rows, world: estimate(rows, recipe, fresh, world), pairs, device)
     return as_output(bound.value, device)

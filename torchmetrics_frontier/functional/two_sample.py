@@ -32,5 +32,5 @@ def value_of(
 ) -> Any:
     rows = {"real": as_rows(real, "real", feature, batch_size), "fake": as_rows(fake, "fake", feature, batch_size)}
     rows |= {side: with_conditions(rows[side], part) for side, part in (conditions or {}).items()}
-    evaluation, device = fit_alone(measure.evaluate, rows)
-    return as_output(measure.estimate(evaluation), device)
+    device = rows["real"].device
+    return as_output(measure.estimate(fit_alone(measure.evaluate, rows, device)), device)

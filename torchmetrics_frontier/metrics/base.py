@@ -4,7 +4,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from torchmetrics import Metric
 from torchmetrics_frontier._runtime import arguments, collectives
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU, working_device
-from torchmetrics_frontier._runtime.exceptions import Outcome, UnscorableError, warn
+from torchmetrics_frontier._runtime.exceptions import Fit, UnscorableError, warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.layout import Layout
@@ -28,9 +28,6 @@ if TYPE_CHECKING:
     from torchmetrics_frontier.plotting.canvas import Plot
 
 DEFAULT_MAX_BYTES = 16 * 2**30
-
-
-Fit = TypeVar("Fit", bound=Outcome)
 
 
 class _Status(NamedTuple):
@@ -131,7 +128,7 @@ class RowMetric(HostedMetric, Generic[Fit]):
         return self.streams, extractors, self._kept, self.max_bytes, self.compute_on_cpu
 
     def _follow_device(self) -> None:
-        self.store = self.store.to(CPU if self.compute_on_cpu else working_device(self.device))
+        self.store = self.store.to(self.device_for(CPU))
         for module in self.borrowed():
             if isinstance(module, nn.Module):
                 module.to(self.device)
@@ -147,7 +144,7 @@ class RowMetric(HostedMetric, Generic[Fit]):
                 layouts[name] = layouts.get(name, rows.layout).joined(rows.layout, f"`{name}` so far", "this batch")
         self._check_streams(layouts, {name: len(held[name]) + len(added[name]) for name in streams})
         self._check_room([*held.values(), *added.values()])
-        device = self._storage_device(next((rows.first.device for rows in batches.values() if rows), CPU))
+        device = self._storage_device(next((rows.device for rows in batches.values() if rows), CPU))
         self.store = self.store.changed({n: streams[n].appended(rows, device) for n, rows in batches.items()})
 
     def _check_room(self, parts: Iterable[Rows]) -> None:
@@ -160,9 +157,12 @@ class RowMetric(HostedMetric, Generic[Fit]):
             )
 
     def _storage_device(self, batch_device: torch.device = CPU) -> torch.device:
-        if self.compute_on_cpu:
-            return CPU
-        return self.store.device or working_device(batch_device if self.device == CPU else self.device)
+        stored = None if self.compute_on_cpu else self.store.device
+        return stored or self.device_for(batch_device)
+
+    def device_for(self, rows_device: torch.device) -> torch.device:
+        """Where this metric processes rows that come from `rows_device`."""
+        return CPU if self.compute_on_cpu else working_device(rows_device if self.device == CPU else self.device)
 
     def reset(self) -> None:
         """Forget the rows, except those that the metric is set to keep."""

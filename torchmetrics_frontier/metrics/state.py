@@ -82,7 +82,7 @@ class State:
 
     @property
     def device(self) -> torch.device | None:
-        return next((stream.rows.first.device for stream in self.streams.values() if stream.rows), None)
+        return next((stream.rows.device for stream in self.streams.values() if stream.rows), None)
 
     def clear(self) -> None:
         """`Metric.reset` calls this on list states. Others may share this state, so it is replaced instead."""

@@ -98,7 +98,7 @@ def _show(ax: Axes, sample: Any) -> None:
         return
     image = (image - image.min()) / (image.max() - image.min()).clamp(min=1e-12)
     if image.ndim == 3:
-        if len(image) not in (1, 3) and image.shape[2] in (1, 3, 4):  # the channels come last
-            image = image[:, :, :3].permute(2, 0, 1)
-        image = image.permute(1, 2, 0) if len(image) == 3 else image.mean(0)
+        has_channels_last = len(image) not in (1, 3) and image.shape[2] in (1, 3, 4)
+        image = image[:, :, :3] if has_channels_last else image.permute(1, 2, 0)
+        image = image if image.shape[2] == 3 else image.mean(2)
     ax.imshow(image.numpy(), cmap="gray")

@@ -48,7 +48,7 @@ class Voronoi:
         return cells
 
     def _search(self, points: Rows) -> Integers:
-        targets = self.targets.to(points.first.device)
+        targets = self.targets.to(points.device)
 
         def assign(block: Tensor) -> Tensor:
             queries = linalg.as_queries(block, targets.dtype)

@@ -27,7 +27,7 @@ class Grid:
         return math.prod([self.edges.shape[1] + 1] * len(self.edges))
 
     def predict(self, points: Rows, keys: Keys) -> Integers:
-        device = points.first.device
+        device = points.device
         axes, edges = self.axes.to(device), self.edges.to(device)
         strides = (edges.shape[1] + 1) ** torch.arange(len(edges), device=device)
 

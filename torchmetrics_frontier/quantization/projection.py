@@ -36,7 +36,7 @@ class Affine:
     def __call__(self, rows: Rows) -> Rows:
         if not rows:
             return rows
-        device = rows.first.device
+        device = rows.device
         basis = None if self.basis is None else self.basis.to(device, self._point_dtype)
         local = replace(self, centre=self.centre.to(device), scale=self.scale.to(device), basis=basis)
         return Rows([rows.map(local.apply, max(1024, devices.block_size(rows.width, device)))])
@@ -107,7 +107,7 @@ def _robust_pca(rows: Tensor, weights: Tensor, plan: Plan) -> Affine:
 def _unit_length_pca(rows: Tensor, weights: Tensor, plan: Plan) -> Affine:
     if rows.shape[1] == 1:  # unit length would leave only the sign
         return _robust_pca(rows, weights, plan)
-    for block in rows.split(devices.block_size(rows.shape[1], rows.device)):
+    for block in devices.cached_blocks(rows):
         block.copy_(_unit_length(block))
     centre = linalg.group_sums(rows, torch.zeros_like(weights).long(), 1, weights)[0] / weights.sum()
     rows.sub_(centre).mul_(weights.sqrt()[:, None])

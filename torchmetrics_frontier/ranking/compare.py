@@ -9,7 +9,6 @@ import torch
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier._runtime.devices import CPU, working_device
 from torchmetrics_frontier._runtime.exceptions import warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.comparison.copies.path import find_copies
@@ -75,9 +74,8 @@ def compare(
     if train is not None:
         if "copy_rate" in named:
             raise ValueError("`train` adds a copy rate, but `metrics` has one already.")
-        named["copy_rate"] = CopyRate(open_source(train, "train", field), first.feature, seed=first.seed).to(
-            first.device
-        )
+        copy_rate = CopyRate(open_source(train, "train", field), first.feature, seed=first.seed)
+        named["copy_rate"] = copy_rate.to(first.device)
     if not isinstance(models, Mapping) or not models:
         raise TypeError(f"`models` must be a dict of samples by the model's name, got {type(models).__name__}.")
     arguments.optional_callable("feature", feature)
@@ -145,7 +143,7 @@ def _score(
     evaluations: dict[object, Evaluation] = {}
     influences, notes = None, list[str]()
     for name, metric in metrics.items():
-        world = World(_device(metric, real[name]))
+        world = World(metric.device_for(real[name].device))
         rows = {"real": real[name].to(world.device), "fake": fake[name].to(world.device)}
         if isinstance(metric, CopyRate):  # a share needs no equal sizes
             train = metric.training_set.rows(features[name], world, batch_size)
@@ -161,12 +159,6 @@ def _score(
             influences = Influences.of(report.value, evaluations[key], measure.score, world)
         reports[name] = _with_examples_at(report, positions)
     return reports, influences, list(dict.fromkeys(notes))
-
-
-def _device(metric: Metric, rows: Rows) -> torch.device:
-    if metric.compute_on_cpu:
-        return CPU
-    return working_device(rows.first.device if rows and metric.device == CPU else metric.device)
 
 
 def _subset(rows: Rows, positions: Integers) -> Rows:

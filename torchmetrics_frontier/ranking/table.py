@@ -1,7 +1,7 @@
 """The result of `compare`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -143,21 +143,16 @@ class Comparison:
         }
         return ", but ".join(verdict for verdict, holds in verdicts.items() if holds)
 
-    def _footnotes(self) -> list[str]:
-        # Only a copy rate takes all of a model's samples.
-        report = min(self.reports[self._in_order()[0]].values(), key=lambda report: isinstance(report, CopyReport))
-        lines = [f"Each model's {report.num_fake:,} samples against {report.num_real:,} real ones."]
-        cut = [f"{model} has {n:,}" for model, n in self.num_samples.items() if n > report.num_fake]
-        if isinstance(report, CopyReport):
-            lines = [f"Each model's samples against {report.num_real:,} real ones."]
-        elif cut:
-            lines.append(
-                f"For equal sizes, models with more samples were scored on a random subset ({', '.join(cut)})."
-            )
+    def _footnotes(self) -> Iterator[str]:
+        reports = list(self.reports[self._in_order()[0]].values())
+        sized = next((report for report in reports if not isinstance(report, CopyReport)), None)
+        if sized is None:  # a copy rate takes all of a model's samples
+            yield f"Each model's samples against {reports[0].num_real:,} real ones."
+            return
+        yield f"Each model's {sized.num_fake:,} samples against {sized.num_real:,} real ones."
+        if cut := [f"{model} has {n:,}" for model, n in self.num_samples.items() if n > sized.num_fake]:
+            yield f"For equal sizes, models with more samples were scored on a random subset ({', '.join(cut)})."
         if self._influences:
-            lines.append("± is the standard error of one value. Models are told apart by a sharper, paired test.")
+            yield "± is the standard error of one value. Models are told apart by a sharper, paired test."
             if any(self._integral(model).value >= FAR for model in self.reports):
-                lines.append(
-                    f"From {FAR} on, a model can be told from the data outright, and its value only orders it."
-                )
-        return lines
+                yield f"From {FAR} on, a model can be told from the data outright, and its value only orders it."

@@ -7,6 +7,9 @@ from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sources import open_source
 
+#: The default of `compare` and the functions. A metric has no such option, since users batch the rest of its samples.
+_BATCH_SIZE = 256
+
 
 class TrainingSet:
     """Copies of a metric share it."""
@@ -16,7 +19,7 @@ class TrainingSet:
         self._made_for: tuple[object, ...] = ()
         self._rows = Rows()
 
-    def rows(self, feature: Feature | None, world: World, batch_size: int = 256) -> Rows:
+    def rows(self, feature: Feature | None, world: World, batch_size: int = _BATCH_SIZE) -> Rows:
         """This rank's share, which follows those of the lower ranks. Every rank must call it."""
         share = self.source.share_in(world)
 

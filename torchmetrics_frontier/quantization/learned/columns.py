@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import linalg
-from torchmetrics_frontier._runtime.devices import block_size
+from torchmetrics_frontier._runtime.devices import cached_blocks
 from torchmetrics_frontier.data.memory import allocate_like
 
 #: Enough rows for a 99th percentile, at which the deviations are cut off.
@@ -50,7 +50,7 @@ class Columns:
     def in_place(self, rows: Tensor) -> Tensor:
         """It overwrites `rows` if they are contiguous, which spares a fit one of its largest tensors."""
         rows, shift = rows.contiguous(), -self.centre
-        for block in _cached_blocks(rows):
+        for block in cached_blocks(rows):
             torch.add(shift, block, alpha=0.5, out=block).div_(self.deviation)
             block.clamp_(-_FARTHEST, _FARTHEST).mul_(self.weights)
         return rows
@@ -94,7 +94,7 @@ class Bends:
     @classmethod
     def fit(cls, centred: Tensor) -> "Bends":
         probed = centred[:_PROBED_ROWS] - centred[:_PROBED_ROWS].mean(0)
-        extremes = torch.stack([end for block in _cached_blocks(centred) for end in (block.amin(0), block.amax(0))])
+        extremes = torch.stack([end for block in cached_blocks(centred) for end in (block.amin(0), block.amax(0))])
         ends = torch.where(probed.pow(3).sum(0) > 0, extremes.amin(0), extremes.amax(0))
         roots = (centred[:_PROBED_ROWS] - ends).abs().sqrt()
         slopes = ((roots * probed).sum(0) / probed.square().sum(0)).nan_to_num(0.0, 0.0, 0.0)
@@ -103,12 +103,7 @@ class Bends:
 
     def __call__(self, centred: Tensor) -> Tensor:
         result = torch.sub(centred, self.ends, out=allocate_like(centred))
-        for block, roots in zip(_cached_blocks(centred), _cached_blocks(result), strict=True):
+        for block, roots in zip(cached_blocks(centred), cached_blocks(result), strict=True):
             roots.abs_().rsqrt_().reciprocal_()  # `sqrt` is slow on zeros
             roots.addcmul_(block, self.slopes, value=-1).mul_(self.scales)
         return result
-
-
-def _cached_blocks(rows: Tensor) -> tuple[Tensor, ...]:
-    """Several passes over one block cost little more than one, since it stays in the cache."""
-    return torch.split(rows, block_size(rows.shape[1], rows.device))

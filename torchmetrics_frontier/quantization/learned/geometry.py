@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from torchmetrics_frontier._runtime import linalg
-from torchmetrics_frontier._runtime.devices import block_size
+from torchmetrics_frontier._runtime.devices import cached_blocks
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.memory import allocate, allocate_like
 from torchmetrics_frontier.quantization.learned.columns import Bends, Columns, Standardized
@@ -55,8 +55,8 @@ class Block:
         return linalg.group_means(self.features, self.cells, self.num_cells)
 
     def subtract(self, means: Tensor) -> None:
-        size = block_size(self.features.shape[1], self.features.device)
-        for features, cells in zip(self.features.split(size), self.cells.split(size), strict=True):
+        blocks = cached_blocks(self.features)
+        for features, cells in zip(blocks, self.cells.split(len(blocks[0])), strict=True):
             features.sub_(means if self.num_cells == 1 else means.index_select(0, cells))
 
 

@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from torchmetrics_frontier._runtime import linalg
-from torchmetrics_frontier.data.memory import allocate_like
 from torchmetrics_frontier.quantization.learned.task import NUM_FOLDS, Task, own_fold, without_each_fold
 
 #: An expert is heard if it tells the sides apart by so many standard errors. Among dozens, some do a little by luck.
@@ -59,11 +58,10 @@ def _logistic(inputs: Tensor, is_allowed: Tensor, task: Task) -> Tensor:
     is_trained_on = 1 - one_hot(task.folds, NUM_FOLDS).T.contiguous().double()
     real, weights = (is_trained_on * side for side in (task.real, task.weights))
     fitted, penalty = columns.new_zeros(is_allowed.shape), _PENALTY * torch.eye(len(columns)).to(columns)
-    weighted = allocate_like(columns)
     for _ in range(_NEWTON_STEPS):
         shares = (fitted @ columns).sigmoid_()
         expected = weights * shares
-        curvature = torch.mul(columns, expected.addcmul(expected, shares, value=-1).amax(0), out=weighted) @ columns.T
+        curvature = (columns * expected.addcmul(expected, shares, value=-1).amax(0)) @ columns.T
         gradient = (columns @ (real - expected).T).T
         fitted = _without_negative_slopes(curvature + penalty, gradient + fitted @ curvature, is_allowed)
     result[:, is_used] = fitted.float()

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import linalg
-from torchmetrics_frontier.data.memory import allocate
 
 #: So many rows tell whether the sides come in pairs, by their nearest neighbours in so many components.
 _PROBED_ROWS, _NUM_COMPONENTS = 384, 64
 #: The standard errors by which more of those must lie on the other side than chance allows.
 _EVIDENCE = 4.0
+#: Distances are held for so many rows at once, which keeps them to a few MB.
 _BLOCK = 128
 
 
@@ -36,10 +36,8 @@ def _nearest_others(points: Tensor, count: int) -> Tensor:
     targets = linalg.as_targets(points, points.dtype)
     nearest = torch.empty(min(count, len(points)), dtype=torch.int64, device=points.device)
     queries = linalg.as_queries(points[:count], points.dtype)
-    room = allocate((_BLOCK, len(points)), points.dtype, points.device)
     for start in range(0, len(queries), _BLOCK):
-        block = queries[start : start + _BLOCK]
-        squares = torch.mm(block, targets, out=room[: len(block)])
+        squares = queries[start : start + _BLOCK] @ targets
         squares.diagonal(start).fill_(torch.inf)
         nearest[start : start + _BLOCK] = linalg.argmin(squares)
     return nearest
