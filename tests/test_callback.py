@@ -1,6 +1,7 @@
 """The callback with real trainers and real loggers."""
 
 import importlib
+from collections import namedtuple
 
 import pytest
 import pytorch_lightning
@@ -199,6 +200,14 @@ def test_an_ambiguous_batch_points_to_the_option():
     trainer = trainer_with(pytorch_lightning, FrontierCallback(Sampler()))
     with pytest.raises(TypeError, match=r"`real=`: one of \['image'\]"):
         trainer.validate(plain_model(pytorch_lightning), DataLoader([{"image": row} for row in REAL], 64))
+
+
+def test_the_real_samples_are_found_by_the_name_of_their_field():
+    Pair = namedtuple("Pair", ["input", "target"])
+    batches = DataLoader([Pair(image[0], image) for image in normal(24, 3, 5, 5)], 8)
+    assert num_real_in(batches, real="target") == (24, 24)
+    with pytest.raises(ValueError, match=r"no field 'image'.*\['input', 'target'\]"):
+        num_real_in(batches, real="image")
 
 
 def test_combined_loaders_arrive_as_one(pl):

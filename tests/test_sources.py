@@ -24,6 +24,7 @@ from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
 ROWS = normal(50, 6)
 PIXELS = PHOTO[:, 200:216, 300:324].contiguous()
 PICTURE = Image.fromarray(PIXELS.permute(1, 2, 0).numpy())
+Pair = namedtuple("Pair", ["input", "target"])
 
 
 def random_pixels(n, seed=0):
@@ -102,8 +103,32 @@ def test_a_tuple_of_numbers_is_one_sample():
 @pytest.mark.parametrize("field", ["target", 1, lambda batch: batch.target])
 @pytest.mark.parametrize("wrap", [list, lambda items: Subset(items, range(50)), lambda items: DataLoader(items, 7)])
 def test_a_field_is_found_by_its_name_or_index(wrap, field):
-    Pair = namedtuple("Pair", ["input", "target"])
     assert Features.extract(wrap([Pair(-row, row) for row in ROWS]), field=field).rows.equal(ROWS)
+
+
+def test_a_dataset_of_columns_is_never_cut_to_its_first():
+    for columns in (ROWS.T, ROWS.T[:2], [*ROWS.T[:2], torch.arange(50)]):
+        with pytest.raises(ValueError, match="may be the columns of one sample"):
+            Features.extract(TensorDataset(*columns))
+    assert Features.extract(TensorDataset(*ROWS.T), field=1).rows.equal(ROWS[:, 1])
+    assert Features.extract(TensorDataset(ROWS[:, 0], torch.arange(50))).rows.equal(ROWS[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("source", "field", "choice"),
+    [
+        (TensorDataset(-ROWS, ROWS), "target", "an index below 2"),
+        (DataLoader(TensorDataset(-ROWS, ROWS), 7), "target", "an index below 2"),
+        (TensorDataset(-ROWS, ROWS), 2, "an index below 2"),
+        (DataLoader([Pair(-row, row) for row in ROWS], 7), "output", r"one of \['input', 'target'\]"),
+        ([{"x": row} for row in ROWS], "y", r"one of \['x'\]"),
+        ({"x": ROWS}, "y", r"one of \['x'\]"),
+        (pd.DataFrame({"x": ["a", "b"]}), "y", r"one of \['x'\]"),
+    ],
+)
+def test_a_field_that_is_not_there_names_those_that_are(source, field, choice):
+    with pytest.raises(ValueError, match=f"no field {field!r}.*{choice}"):
+        Features.extract(source, field=field)
 
 
 def test_a_dict_without_a_field_names_its_keys():

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torchmetrics_frontier.data.fields import Field, batch_has_fields, samples_in
+from torchmetrics_frontier.data.ambiguity import batch_has_fields
+from torchmetrics_frontier.data.fields import Field, pick, samples_in
 
 
 class RealSamples:
@@ -15,14 +16,14 @@ class RealSamples:
 
     def find(self, trainer: Any, batch: Any, loader: int, allows_dict: bool) -> Any:
         if self._given is not None:
-            return self._given(batch) if callable(self._given) else batch[self._given]
+            return pick(batch, self._given)
         if loader not in self._has_fields:
             if isinstance(batch, Mapping) and not allows_dict:
                 raise TypeError(
                     f"The batch is a dict. Pass the key of the real samples as `real=`: one of {list(batch)}."
                 )
             self._has_fields[loader] = batch_has_fields(batch, _loader_at(trainer, loader))
-        return samples_in(batch, None) if self._has_fields[loader] else batch
+        return samples_in(batch) if self._has_fields[loader] else batch
 
 
 def _loader_at(trainer: Any, index: int) -> Any:

@@ -1,6 +1,6 @@
 """Finds the samples in a loader's batch or a dataset's item, which may have further fields, such as labels."""
 
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,30 +8,48 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from torchmetrics_frontier.data.conditions import are_labels
+
 #: How a user names the samples among the fields: by a key, an index, or a function of them all.
 Field = str | int | Callable[[Any], Any]
 
 
-def samples_in(fields: Any, named: Field | None) -> Any:
-    """Unless they are `named`, the first of some fields, or a whole dict."""
+def pick(fields: Any, named: Field) -> Any:
+    """The field that the user has named."""
     if callable(named):
         return named(fields)
-    if isinstance(fields, Mapping):
-        return fields[named] if isinstance(named, str) else fields
     if named in getattr(fields, "_fields", ()):
         return getattr(fields, str(named))
-    return fields[named if isinstance(named, int) and len(fields) > 1 else 0]
+    try:
+        return fields[named]
+    except (LookupError, TypeError):
+        raise ValueError(f"There is no field {named!r}. Name the samples by {_choices(fields)}.") from None
 
 
-def item_has_fields(item: Any, named: Field | None = None) -> bool:
-    """A list of numbers is one sample, and so is a tuple of them unless one is `named`."""
-    if isinstance(item, tuple):
-        return picks_from(item, named) or not all(map(_is_number, item))
-    return isinstance(item, Mapping) or (isinstance(item, list) and bool(item) and getattr(item[0], "ndim", 0) > 0)
+def _choices(fields: Any) -> str:
+    if names := list(fields.keys() if hasattr(fields, "keys") else getattr(fields, "_fields", ())):
+        return f"one of {names}"
+    return f"an index below {len(fields)}" if isinstance(fields, Sequence) else "a function"
+
+
+def samples_in(fields: Any, named: Field | None = None) -> Any:
+    """Unless they are `named`, the first of some fields, or a whole dict."""
+    if named is not None and not _is_for_other_sources(named, fields):
+        return pick(fields, named)
+    return fields if isinstance(fields, Mapping) else fields[0]
+
+
+def _is_for_other_sources(named: Field, fields: Any) -> bool:
+    """One name is given for all sources, so it need not fit those that leave no doubt."""
+    if isinstance(fields, Mapping):
+        return isinstance(named, int)
+    if isinstance(named, int):
+        return len(fields) == 1
+    return not picks_from(fields, named) and all(map(are_labels, fields[1:]))
 
 
 def picks_from(fields: Any, named: Field | None) -> bool:
-    """Whether `named` chooses among these. One key is given for all sources, also those that have no dicts."""
+    """Whether `named` is of the kind that chooses among these."""
     if isinstance(fields, Mapping):
         return callable(named) or isinstance(named, str)
     return callable(named) or isinstance(named, int) or named in getattr(fields, "_fields", ())
@@ -48,70 +66,12 @@ def collate(values: Sequence[Any]) -> Any:
     first = values[0]
     if all(isinstance(value, Mapping) for value in values):
         return {key: collate([value[key] for value in values]) for key in first if all(key in v for v in values)}
-    if all(map(_is_number, values)):
+    if all(map(is_number, values)):
         return torch.from_numpy(np.array(values))
     if all(isinstance(value, Tensor | np.ndarray) and value.shape == first.shape for value in values):
         return default_collate(list(values))
     return list(values)
 
 
-def require_batch(batch: Any, loader: Any) -> None:
-    """Single vectors would pass for batches of numbers."""
-    if getattr(loader, "batch_sampler", None) is None and _is_floating_vector(batch):
-        raise ValueError(
-            f"An iterable must yield batches, but one of shape {tuple(batch.shape)} may be a single sample. Stack the "
-            "samples or, if each is one number, give the batches the shape (n, 1)."
-        )
-
-
-def batch_has_fields(batch: Any, loader: Any, named: Field | None = None) -> bool:
-    """Ask it of a loader's first batch, since its last may be too short to tell. It raises if that cannot tell."""
-    if not isinstance(batch, tuple | list):
-        return isinstance(batch, Mapping)
-    if all(isinstance(item, str) or not isinstance(item, Sized) for item in batch):
-        return False
-    kinds = {(type(item), getattr(item, "ndim", None), getattr(item, "dtype", None)) for item in batch}
-    are_alike = len(kinds) == 1 and len({tuple(item) for item in batch if isinstance(item, Mapping)}) <= 1
-    is_unsure = _look_like_vectors(batch)
-    if are_alike and getattr(loader, "collate_fn", None) is not default_collate:
-        size = getattr(loader, "batch_size", None)
-        if (size == len(batch)) != (size == len(batch[0])):
-            return bool(size == len(batch[0]))
-        if _are_plainly_samples(batch):
-            return False
-        is_unsure |= _look_like_images(batch)
-    if is_unsure and not picks_from(batch, named):
-        raise ValueError(
-            f"The batch is a list of {len(batch)} tensors of shapes {[tuple(item.shape) for item in batch[:3]]}, which "
-            "may be samples, their columns or fields. Give the callback a function that finds the samples, such as "
-            "`real=lambda batch: batch` if each is one, or `real=0` if the first holds them. Elsewhere, let the "
-            "loader yield the samples as one tensor."
-        )
-    return True
-
-
-def _are_plainly_samples(batch: Sequence[Any]) -> bool:
-    if len({len(item) for item in batch}) > 1:  # fields have one entry for each sample
-        return True
-    if _look_like_images(batch):  # two shapes may be a small and a large version of grey images
-        return len({item.shape for item in batch}) > 2
-    return isinstance(batch, list) and isinstance(batch[0], list) and all(map(_is_number, batch[0]))
-
-
-def _look_like_images(batch: Sequence[Any]) -> bool:
-    return getattr(batch[0], "ndim", None) == 3 and len(batch[0]) in (1, 3)
-
-
-def _look_like_vectors(batch: Sequence[Any]) -> bool:
-    """Or like their columns, which is what a loader makes of samples that are lists of numbers."""
-    if len(batch) == 2:  # one of integers is likely labels
-        return all(map(_is_floating_vector, batch))
-    return len(batch) > 2 and all(getattr(item, "ndim", None) == 1 for item in batch)
-
-
-def _is_floating_vector(value: Any) -> bool:
-    return getattr(value, "ndim", None) == 1 and "float" in str(value.dtype)
-
-
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.number)

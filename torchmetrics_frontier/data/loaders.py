@@ -9,15 +9,8 @@ from torch.utils.data import IterableDataset
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
-from torchmetrics_frontier.data.fields import (
-    Field,
-    batch_has_fields,
-    collate,
-    collate_fields,
-    item_has_fields,
-    require_batch,
-    samples_in,
-)
+from torchmetrics_frontier.data.ambiguity import batch_has_fields, item_has_fields, require_batch, require_fields
+from torchmetrics_frontier.data.fields import Field, collate, collate_fields, samples_in
 from torchmetrics_frontier.data.source import SHUFFLING_SEED, Batch, Share, Source
 
 
@@ -34,8 +27,12 @@ class Items(Source):
         else:
             items = (self.dataset[index] for index in share.of(self.total))  # type: ignore[assignment]
         while some := list(islice(items, size)):
-            has_fields = item_has_fields(some[0], self.field)
-            yield _among(collate_fields(some), self.field) if has_fields else Batch(collate(some))
+            if item_has_fields(some[0], self.field):
+                fields = collate_fields(some)
+                require_fields(fields, self.field)
+                yield _among(fields, self.field)
+            else:
+                yield Batch(collate(some))
 
 
 class Batches(Source):

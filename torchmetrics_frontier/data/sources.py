@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier.data.ambiguity import item_has_fields
 from torchmetrics_frontier.data.arrays import is_table
 from torchmetrics_frontier.data.batches import count_samples, take
 from torchmetrics_frontier.data.features import Features, holds_features
-from torchmetrics_frontier.data.fields import Field, item_has_fields, picks_from
+from torchmetrics_frontier.data.fields import Field, pick, picks_from
 from torchmetrics_frontier.data.files import texts
 from torchmetrics_frontier.data.files.arrays import ArrayFile
 from torchmetrics_frontier.data.files.images import ImageFolder
@@ -33,7 +34,7 @@ def open_source(source: Any, name: str, field: Field | None = None) -> Source:
     if isinstance(source, Dataset) or (field is not None and _holds_records(source, field)):
         return Items(source, name, field)
     if key is not None and (isinstance(source, Mapping) or is_table(source)):
-        source = source[key] if isinstance(source, Mapping) else list(source[key])
+        source = pick(source, key) if isinstance(source, Mapping) else list(pick(source, key))
     if isinstance(source, Iterable) and not _is_indexed(source):
         return Batches(source, name, field)
     return _InMemory(source, name)

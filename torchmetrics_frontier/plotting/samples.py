@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 from torchmetrics_frontier.comparison.copies.report import CopyReport
 from torchmetrics_frontier.comparison.report import TwoSampleReport
-from torchmetrics_frontier.data.fields import item_has_fields, samples_in
+from torchmetrics_frontier.data.ambiguity import item_has_fields
+from torchmetrics_frontier.data.fields import samples_in
 from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
 
 
@@ -76,7 +77,7 @@ def plot_copies(report: CopyReport, train: Any, fake: Any, *, rank: int = 0) -> 
 
 
 def gallery(figure: Any, rows: list[tuple[str, list[Any]]]) -> Any:
-    rows = [(label, [samples_in(item, None) if item_has_fields(item) else item for item in row]) for label, row in rows]
+    rows = [(label, [samples_in(item) if item_has_fields(item) else item for item in row]) for label, row in rows]
     has_text = any(isinstance(sample, str) for _, samples in rows for sample in samples)
     axes = figure.subplots(len(rows), 3 if has_text else 8, squeeze=False)
     for (label, samples), row in zip(rows, axes, strict=True):
