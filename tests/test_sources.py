@@ -162,6 +162,14 @@ def test_pictures_are_never_compared_with_unscaled_bytes(tmp_path):
     assert FI.expected(folder, pixels / np.float32(255)) < 0.5
 
 
+def test_a_metric_state_keeps_the_scale_of_its_images(tmp_path):
+    of_pictures, of_bytes = FI.make(), FI.make()
+    of_pictures.update(Features.extract(write_images(tmp_path / "real", 20)), real=True)
+    of_bytes.update(random_pixels(20).transpose(0, 3, 1, 2), real=False)
+    with pytest.raises(ValueError, match="two scales"):
+        of_pictures.merge_state(of_bytes.metric_state)
+
+
 def test_a_list_that_may_hold_batches_is_refused():
     with pytest.raises(TypeError, match=r"torch\.stack"):
         Features.extract(list(ROWS.split(10)))

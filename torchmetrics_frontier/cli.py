@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import torch
 
 from torchmetrics_frontier import MAUVE, PRD, DivergenceFrontier, Features, FrontierIntegral, __version__, compare
-from torchmetrics_frontier.data.description import BYTES, NO_EXTRACTOR, PIXELS, Description
+from torchmetrics_frontier.data.description import NO_EXTRACTOR, PIXELS, Description
 from torchmetrics_frontier.data.features import holds_features
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.source import Source
@@ -132,7 +132,7 @@ def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features
 def _extractor(kind: str, saved: Description | None, options: argparse.Namespace) -> Feature | None:
     model, wanted = options.model, "ImageFeatures" if kind == "images" else "TextFeatures"
     if model is None and saved is not None:
-        if saved.kind != wanted and saved not in (NO_EXTRACTOR, PIXELS, BYTES):
+        if saved.kind != wanted and saved != NO_EXTRACTOR and not saved.is_scale:
             raise ValueError(f"The saved features are from {saved}, which cannot be run on these {kind} from here.")
         model = saved.model or "none"
     if model == "none" and kind == "text":

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+#: The kinds of images that no model has seen, by what users are told of them.
+_SCALES = {"pixels": "pixels in [0, 1]", "bytes": "8-bit values as they are"}
+
 
 @dataclass(frozen=True)
 class Description:
@@ -39,9 +42,13 @@ class Description:
     def is_built_in(self) -> bool:
         return bool(self.weights)
 
+    @property
+    def is_scale(self) -> bool:
+        return self.kind in _SCALES
+
     def require_like(self, other: "Description", place: str, other_place: str) -> None:
         """Nothing is known of a user's function, so it passes for any."""
-        if (self, other) in ((PIXELS, BYTES), (BYTES, PIXELS)):
+        if self.is_scale and other.is_scale and self != other:
             raise ValueError(
                 f"Images on two scales do not compare, but {place} has {self} and {other_place} has {other}. Divide "
                 "the 8-bit ones by 255, or in a shell add `--value-range 0 255`."
@@ -53,8 +60,8 @@ class Description:
             )
 
     def __str__(self) -> str:
-        if self in (PIXELS, BYTES):
-            return "pixels in [0, 1]" if self == PIXELS else "8-bit values as they are"
+        if self.is_scale:
+            return _SCALES[self.kind]
         if not self.is_built_in:
             return f"the function {self.model}" if self.model else "no extractor"
         settings = "".join(f", {name}={value!r}" for name, value in self.settings)

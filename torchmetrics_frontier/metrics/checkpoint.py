@@ -75,7 +75,7 @@ def as_lists(streams: Mapping[str, Stream]) -> dict[str, list[Tensor]]:
         conditions = {f"{name}_condition": conditions_of(stream.rows)} if stream.rows.layout.condition else {}
         for key, rows in {name: samples_of(stream.rows), **conditions}.items():
             lists[key] = [without_reserve(batch) for batch in rows.batches]
-            if rows.layout.columns or rows.layout.extractor.is_built_in:
+            if rows.layout.columns or rows.layout.extractor.is_built_in or rows.layout.extractor.is_scale:
                 lists[f"{key}_about"] = [_encoded(rows.layout)]
     return lists
 
