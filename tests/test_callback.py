@@ -7,12 +7,12 @@ import pytest
 import pytorch_lightning
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 from tests.kinds import FI, normal
 from tests.test_contract import Extractor
 from tests.test_lightning import QUIET, SHIFTS, Trainable, in_group, loader
-from torchmetrics_frontier import GILBO, MAUVE, DivergenceFrontier, FrontierIntegral
+from torchmetrics_frontier import GILBO, MAUVE, CopyRate, DivergenceFrontier, FrontierIntegral
 from torchmetrics_frontier.callbacks import FrontierCallback
 
 REAL = normal(300, 6)
@@ -208,6 +208,35 @@ def test_the_real_samples_are_found_by_the_name_of_their_field():
     assert num_real_in(batches, real="target") == (24, 24)
     with pytest.raises(ValueError, match=r"no field 'image'.*\['input', 'target'\]"):
         num_real_in(batches, real="image")
+
+
+def test_samples_that_are_lists_of_numbers_are_not_transposed():
+    for items, real in (([(row, 0) for row in REAL.tolist()], None), ([{"x": row} for row in REAL.tolist()], "x")):
+        callback = FrontierCallback(lambda _, n: torch.randn(n, 6), real=real)
+        trainer = trainer_with(pytorch_lightning, callback)
+        trainer.validate(plain_model(pytorch_lightning), DataLoader(items, 6), verbose=False)
+        assert callback.reports["val/fi"].value < 0.05
+
+
+def test_a_short_tuple_from_the_users_collate_function_holds_fields():
+    crops = normal(8, 4, 3, 5, 5)
+    assert num_real_in(DataLoader(crops, 2, collate_fn=lambda items: (torch.cat(items), items[0]))) == (32, 32)
+
+
+def test_nested_loaders_are_each_read_in_their_own_way(pl):
+    callback = FrontierCallback(lambda _, n: torch.rand(n, 3, 4, 4), feature=channel_means)
+    images = normal(24, 3, 5, 5)
+    loaders = {"a": [DataLoader(images, 8), DataLoader(images, 8)], "b": DataLoader(images, 8, collate_fn=list)}
+    trainer_with(pl, callback).validate(plain_model(pl), loaders, verbose=False)
+    assert [report.num_real for report in callback.reports.values()] == [24, 24, 24]
+
+
+def test_the_field_of_the_real_samples_is_also_that_of_the_training_set():
+    train, batches = TensorDataset(-normal(300, 6, seed=1), normal(300, 6, seed=1)), TensorDataset(-REAL, REAL)
+    callback = FrontierCallback(lambda _, n: train[torch.randint(300, (n,))][1], CopyRate(train), real=1)
+    trainer = trainer_with(pytorch_lightning, callback)
+    trainer.validate(plain_model(pytorch_lightning), DataLoader(batches, 64), verbose=False)
+    assert callback.reports["val/copy_rate"].value == 1
 
 
 def test_combined_loaders_arrive_as_one(pl):

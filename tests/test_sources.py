@@ -85,11 +85,32 @@ def test_batches_that_are_lists_of_vectors_are_never_read_as_fields():
             Features.extract(source)
 
 
-def test_single_vectors_are_never_read_as_batches_of_numbers():
-    for source in (iter(ROWS), DataLoader(ROWS, None), DataLoader(TensorDataset(ROWS, torch.arange(50)), None)):
+def test_single_samples_are_never_read_as_batches():
+    loaders = DataLoader(ROWS, None), DataLoader(TensorDataset(ROWS, torch.arange(50)), None)
+    plain = iter(ROWS.tolist()), pd.DataFrame(ROWS.int().numpy()).itertuples(index=False)
+    for source in (iter(ROWS), *loaders, *plain, iter(random_pixels(9)), iter(as_unit(random_pixels(9)))):
         with pytest.raises(ValueError, match="may be a single sample"):
             Features.extract(source)
     assert Features.extract(DataLoader(ROWS[:, 0], 7)).rows.equal(ROWS[:, 0])
+    assert Features.extract(iter([[3, 1], [2]])).rows.tolist() == [3, 1, 2]
+
+
+def test_a_long_list_of_series_is_never_read_as_fields():
+    series = list(normal(32, 8, 5))
+    assert Features.extract(DataLoader(series, 4, collate_fn=list), torch.stack).rows.shape == (32, 8, 5)
+    for source in (DataLoader(series, 8, collate_fn=list), iter([tuple(series[:4]), tuple(series[4:])])):
+        with pytest.raises(ValueError, match="may be samples, their columns or fields"):
+            Features.extract(source, torch.stack)
+
+
+def test_samples_that_are_lists_are_not_transposed_by_a_loader(tmp_path):
+    assert Features.extract(DataLoader([(row, 0) for row in ROWS.tolist()], 7)).rows.equal(ROWS.double())
+    extractor, ids = TextFeatures(text_model("gpt2", tmp_path)), torch.arange(60).view(12, 5) % 6 + 3
+    loader = DataLoader([{"input_ids": row, "attention_mask": [1] * 5} for row in ids.tolist()], 4)
+    for field in (None, "input_ids", lambda batch: batch["input_ids"]):
+        torch.testing.assert_close(Features.extract(loader, extractor, field=field).rows, extractor(ids))
+    as_list = Features.extract(DataLoader(TensorDataset(ROWS), 7), torch.stack, field=lambda batch: list(batch[0]))
+    assert as_list.rows.equal(ROWS)
 
 
 def test_a_tuple_of_numbers_is_one_sample():
@@ -107,7 +128,8 @@ def test_a_field_is_found_by_its_name_or_index(wrap, field):
 
 
 def test_a_dataset_of_columns_is_never_cut_to_its_first():
-    for columns in (ROWS.T, ROWS.T[:2], [*ROWS.T[:2], torch.arange(50)]):
+    integers = torch.arange(50)
+    for columns in (ROWS.T, ROWS.T[:2], [*ROWS.T[:2], integers], [integers, ROWS[:, 0]], ROWS.split(1, 1)):
         with pytest.raises(ValueError, match="may be the columns of one sample"):
             Features.extract(TensorDataset(*columns))
     assert Features.extract(TensorDataset(*ROWS.T), field=1).rows.equal(ROWS[:, 1])
@@ -119,6 +141,7 @@ def test_a_dataset_of_columns_is_never_cut_to_its_first():
     [
         (TensorDataset(-ROWS, ROWS), "target", "an index below 2"),
         (DataLoader(TensorDataset(-ROWS, ROWS), 7), "target", "an index below 2"),
+        (list(zip(-ROWS.numpy(), ROWS.numpy(), strict=True)), "target", "an index below 2"),
         (TensorDataset(-ROWS, ROWS), 2, "an index below 2"),
         (DataLoader([Pair(-row, row) for row in ROWS], 7), "output", r"one of \['input', 'target'\]"),
         ([{"x": row} for row in ROWS], "y", r"one of \['x'\]"),

@@ -19,6 +19,7 @@ from torchmetrics_frontier.data.batches import count_samples
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.information.generation import SHARDED_GENERATOR
+from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.naming import AnyMetric, by_name
@@ -44,7 +45,8 @@ class FrontierCallback(Callback):
         reset_real_features: The default metric's policy. If all metrics keep their real rows, they are extracted
             only once in each call of the trainer.
         real: A key, an index or a function that finds the real samples in a batch. By default they are the first
-            field of a batch such as (images, labels), or else the whole batch.
+            field of a batch such as (images, labels), or else the whole batch. It also chooses among the fields of a
+            `CopyRate`'s training set.
         condition: A function of the batch whose result is passed to `sample` in place of `n`, such as class labels.
             FI and the frontier get it too, if it is integer labels or they have a `condition_feature`.
         reference: The real samples, in place of the loader's: `Features`, or any source that `Features.extract` takes.
@@ -95,6 +97,9 @@ class FrontierCallback(Callback):
             self._reference.require_extractors(
                 metric.feature for metric in self.metrics.values() if not isinstance(metric, GILBO)
             )
+        for metric in self.metrics.values():
+            if isinstance(metric, CopyRate) and real is not None:
+                metric.training_set.source = metric.training_set.source.with_field(real)
         self._publisher, self._pause = Publisher(self.figures), Pause()
         self._start: Start | None = None
         self._position = 0, 1

@@ -3,11 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-from torch.utils.data import default_collate
-
 from torchmetrics_frontier.data.conditions import are_labels
 
 #: How a user names the samples among the fields: by a key, an index, or a function of them all.
@@ -53,25 +48,3 @@ def picks_from(fields: Any, named: Field | None) -> bool:
     if isinstance(fields, Mapping):
         return callable(named) or isinstance(named, str)
     return callable(named) or isinstance(named, int) or named in getattr(fields, "_fields", ())
-
-
-def collate_fields(items: Sequence[Any]) -> Any:
-    if isinstance(items[0], Mapping):
-        return collate(items)
-    return getattr(items[0], "_make", list)(map(collate, zip(*items, strict=False)))
-
-
-def collate(values: Sequence[Any]) -> Any:
-    """Like a loader's batch, except that whatever cannot be stacked stays a list."""
-    first = values[0]
-    if all(isinstance(value, Mapping) for value in values):
-        return {key: collate([value[key] for value in values]) for key in first if all(key in v for v in values)}
-    if all(map(is_number, values)):
-        return torch.from_numpy(np.array(values))
-    if all(isinstance(value, Tensor | np.ndarray) and value.shape == first.shape for value in values):
-        return default_collate(list(values))
-    return list(values)
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.number)

@@ -10,7 +10,8 @@ from torch.utils.data import IterableDataset
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.ambiguity import batch_has_fields, item_has_fields, require_batch, require_fields
-from torchmetrics_frontier.data.fields import Field, collate, collate_fields, samples_in
+from torchmetrics_frontier.data.collation import collate, collate_fields, untransposed
+from torchmetrics_frontier.data.fields import Field, samples_in
 from torchmetrics_frontier.data.source import SHUFFLING_SEED, Batch, Share, Source
 
 
@@ -20,6 +21,9 @@ class Items(Source):
     def __init__(self, dataset: Any, name: str, field: Field | None) -> None:
         super().__init__(name, None if isinstance(dataset, IterableDataset) else len(dataset))
         self.dataset, self.field = dataset, field
+
+    def with_field(self, field: Field) -> Source:
+        return Items(self.dataset, self.name, field)
 
     def _read(self, size: int, share: Share) -> Iterator[Batch]:
         if self.total is None:
@@ -42,6 +46,9 @@ class Batches(Source):
         super().__init__(name, None)
         self.loader, self.field = loader, field
 
+    def with_field(self, field: Field) -> Source:
+        return Batches(self.loader, self.name, field)
+
     def _read(self, size: int, share: Share) -> Iterator[Batch]:
         with seeded(CPU, SHUFFLING_SEED) if share.size > 1 else nullcontext():
             for index, batch in enumerate(islice(self.loader, share.rank, None, share.size)):
@@ -50,7 +57,7 @@ class Batches(Source):
                 found = _among(batch, self.field) if has_fields else Batch(batch)
                 if index == 0:
                     require_batch(found.samples, self.loader)
-                yield found
+                yield found._replace(samples=untransposed(found.samples, batch, self.loader))
 
     def _first_batch(self) -> Any:
         if isinstance(self.loader, Iterator):  # it can be read only once

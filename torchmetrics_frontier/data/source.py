@@ -14,6 +14,7 @@ from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.batches import count_samples, cut, digest
 from torchmetrics_frontier.data.description import Description
 from torchmetrics_frontier.data.features import Features
+from torchmetrics_frontier.data.fields import Field
 from torchmetrics_frontier.data.inputs import Feature, extract
 from torchmetrics_frontier.data.rows import Rows
 
@@ -53,6 +54,10 @@ class Source(ABC):
 
     @abstractmethod
     def _read(self, size: int, share: Share) -> Iterator[Batch]: ...
+
+    def with_field(self, field: Field) -> "Source":
+        """The same source with its samples in that field, if it has fields."""
+        return self
 
     def batches(self, size: int, share: Share = WHOLE) -> Iterator[Batch]:
         """With a progress bar, which is never drawn into a file. A loader's batches keep their own size."""

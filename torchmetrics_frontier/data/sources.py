@@ -14,7 +14,7 @@ from torchmetrics_frontier.data.ambiguity import item_has_fields
 from torchmetrics_frontier.data.arrays import is_table
 from torchmetrics_frontier.data.batches import count_samples, take
 from torchmetrics_frontier.data.features import Features, holds_features
-from torchmetrics_frontier.data.fields import Field, pick, picks_from
+from torchmetrics_frontier.data.fields import Field, pick
 from torchmetrics_frontier.data.files import texts
 from torchmetrics_frontier.data.files.arrays import ArrayFile
 from torchmetrics_frontier.data.files.images import ImageFolder
@@ -47,7 +47,7 @@ def _is_indexed(source: Any) -> bool:
 def _holds_records(source: Any, field: Field) -> bool:
     if isinstance(source, Features | Mapping) or is_table(source) or hasattr(source, "ndim"):
         return False
-    return _is_indexed(source) and len(source) > 0 and item_has_fields(source[0]) and picks_from(source[0], field)
+    return _is_indexed(source) and len(source) > 0 and item_has_fields(source[0], field)
 
 
 def as_rows(source: Any, name: str, feature: Feature | None, batch_size: int) -> Rows:

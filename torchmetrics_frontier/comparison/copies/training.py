@@ -24,9 +24,9 @@ class TrainingSet:
         share = self.source.share_in(world)
 
         def extract() -> None:
-            if self._made_for != (feature, share):
+            if self._made_for != (self.source, feature, share):
                 self._rows = self.source.extract_share(feature, batch_size, share)
-                self._made_for = feature, share
+                self._made_for = self.source, feature, share
 
         world.run(extract)
         self._rows = self._rows.to(world.device)
