@@ -28,6 +28,19 @@ def report_of(fake, train=WIDE_TRAIN, held_out=HELD_OUT):
     return COPIES.fed(held_out, fake, train=train).report()
 
 
+@pytest.mark.parametrize(("step", "noise"), [(1e4, 0.0), (1e4, 0.01), (1e12, 0.0)])
+def test_copies_are_found_beside_a_column_of_a_few_large_values(step, noise):
+    table = torch.cat([step * (torch.arange(3000) % 4)[:, None], normal(3000, 7)], 1)
+    train, held_out, new = table.split([2000, 500, 500])
+    assert report_of(train[:500] + noise * normal(500, 8, seed=1), train, held_out).value == 1
+    assert report_of(new, train, held_out).value < 0.05
+
+
+def test_copies_are_found_among_fakes_that_have_diverged():
+    fake = torch.cat([WIDE_TRAIN[:100] + 0.1 * NEW[:100], 1e4 + NEW[100:]])
+    assert report_of(fake).value == pytest.approx(0.2, abs=0.01)
+
+
 @pytest.mark.parametrize("name", [name for name in copies.TUNED if "VAE" not in name])
 def test_known_shares_of_copies(name, request):
     truth, run = copies.TUNED[name]

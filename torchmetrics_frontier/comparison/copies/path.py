@@ -59,10 +59,12 @@ def _measure(sets: SampleSets, sizes: CopyReport, seed: int, world: World) -> Co
 
     def closeness_of(sample: Sample, is_in_pool: bool) -> Closeness:
         queries = sample.on_one_rank(lambda rows: rows)
-        places = search.nearest(queries, NUM_NEIGHBOURS + is_in_pool)
+        places, own = search.nearest(queries, NUM_NEIGHBOURS + is_in_pool), find(pool.keys, sample.keys)
+        is_own = places == own[:, None]
         if is_in_pool:  # each is its own nearest row, up to rounding
-            is_own = places == find(pool.keys, sample.keys)[:, None]
             places = np.take_along_axis(places, np.argsort(is_own, 1, kind="stable")[:, :-1], 1)
+        else:  # no rounding may hide an exact copy
+            places[:, -1] = np.where((own < len(pool.keys)) & ~is_own.any(1), own, places[:, -1])
         return closeness(queries, places, search, pool)
 
     held_out = select({"real": sets["real"]}, _NUM_PROBES, 1, seed, world)

@@ -1,7 +1,8 @@
-"""Exact nearest neighbours among the rows of all ranks, in blocks on their device."""
+"""Nearest neighbours among the rows of all ranks, by comparing all pairs in blocks on their device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,6 +21,8 @@ _CPU_BLOCK, _ACCELERATOR_BLOCK = (1024, 4096), (4096, 16384)
 _GROUP = 32
 #: The neighbours' rows are brought together for as many queries as have so many values.
 _GATHERED_VALUES = 2**21
+#: Squared distances to the neighbours, over that from the centre, below which float32 confuses the neighbours.
+_RESOLUTION_OF_FLOAT32 = 1e-4
 
 
 @dataclass(frozen=True)
@@ -69,19 +72,30 @@ class Search:
 
     def _nearest_here(self, queries: Tensor, count: int) -> tuple[Floats, Integers]:
         """The scores are squared distances, less a constant for each query."""
-        num_queries, size = _CPU_BLOCK if queries.device.type == "cpu" else _ACCELERATOR_BLOCK
-        size = min(size, _GROUP * max(count, -(-len(self.rows) // _GROUP)))
         centre, spread = linalg.centre_and_spread(queries)
         scale = torch.where(spread > 0, 1 / spread, 1.0).clamp(2.0**-125, 2.0**125)
 
-        def points(rows: Tensor) -> Tensor:
-            return torch.add(centre / -2, rows, alpha=0.5).mul_(scale).clamp_(-linalg.FARTHEST, linalg.FARTHEST)
+        def points(rows: Tensor, dtype: torch.dtype = queries.dtype) -> Tensor:
+            halved = torch.add(centre.to(dtype) / -2, rows, alpha=0.5)
+            return halved.mul_(scale).clamp_(-linalg.FARTHEST, linalg.FARTHEST)
 
+        scores, places = self._scan(queries, points, count)
+        # Tight clusters far apart, as a table's column of a few large values makes, need more digits.
+        squares = torch.linalg.vector_norm(points(queries), dim=1).square().cpu().numpy()
+        blurred = np.flatnonzero(scores[:, -1] + squares < _RESOLUTION_OF_FLOAT32 * squares)
+        if len(blurred):
+            in_float64 = partial(points, dtype=torch.float64)
+            scores[blurred], places[blurred] = self._scan(queries[torch.from_numpy(blurred)], in_float64, count)
+        return scores, places
+
+    def _scan(self, queries: Tensor, points: Callable[[Tensor], Tensor], count: int) -> tuple[Floats, Integers]:
+        num_queries, size = _CPU_BLOCK if queries.device.type == "cpu" else _ACCELERATOR_BLOCK
+        size = min(size, _GROUP * max(count, -(-len(self.rows) // _GROUP)))
         lifted = torch.nn.functional.pad(points(queries).mul_(-2), (0, 1), value=1.0)
-        best = queries.new_full((len(queries), count), torch.inf)
+        best = lifted.new_full((len(queries), count), torch.inf)
         positions = torch.full(best.shape, len(self.places), device=queries.device)
         is_skipped = torch.from_numpy(self.places < 0).to(queries.device)
-        targets, products = queries.new_zeros(size, lifted.shape[1]), queries.new_empty(num_queries, size)
+        targets, products = lifted.new_zeros(size, lifted.shape[1]), lifted.new_empty(num_queries, size)
         for start, block in zip(range(0, len(self.rows), size), self.rows.blocks(size), strict=True):
             targets[: len(block), :-1] = block = points(block)
             targets[:, -1] = torch.inf
