@@ -110,13 +110,19 @@ def test_the_footnote_gives_the_sizes_of_the_metric_that_takes_a_subset():
 
 
 def test_a_model_that_cannot_be_scored_does_not_spoil_the_others():
-    models = {"nan": LATENTS * torch.nan, "tiny": LATENTS[:3], "good": LATENTS}
+    models = {"nan": LATENTS[:12] * torch.nan, "tiny": LATENTS[:3], "good": LATENTS}
     table, (note,) = noted(lambda: compare(REAL, models, metrics=k_means()))
     assert (table.ranking, table.reports["good"]["fi"].num_fake) == (["good"], 1000)
     assert ("`nan`: " in note, "`tiny`: " in note, str(table).count("not scored")) == (True, True, 2)
     assert np.isnan(table.difference("nan", "good").p_value)
     assert json.dumps(table.to_dict(), allow_nan=False)
     assert len(table.plot()[1]) == 2
+
+
+def test_no_subset_hides_a_row_that_is_not_finite():
+    broken = LATENTS.index_fill(0, torch.tensor(0), torch.nan)
+    table, _ = noted(lambda: compare(REAL, {"broken": broken, "few": OTHERS[:20]}, metrics=k_means()))
+    assert table.ranking == ["few"]
 
 
 def test_the_plot_shows_the_values_and_frontiers_with_names_as_text(tmp_path):

@@ -95,12 +95,13 @@ def compare(
                 real[name].layout.joined(fakes[model][name].layout, "the reference", f"`{model}`")
 
     sizes = {model: len(next(iter(rows.values()))) for model, rows in fakes.items()}
-    # A model that is too small to be scored must not take the others with it.
-    size = min((count for count in sizes.values() if count >= MIN_ROWS), default=MIN_ROWS)
+    # A model that cannot be scored must not take the others with it, or be saved by the choice of a subset.
+    scorable = {model for model, rows in fakes.items() if all(map(_is_scorable, rows.values()))}
+    size = min((sizes[model] for model in scorable), default=0)
     reports, influences, notes = {}, {}, []
     for model, rows in fakes.items():
         rng = np.random.default_rng(first.seed)
-        positions = np.sort(rng.permutation(sizes[model])[:size])
+        positions = np.sort(rng.permutation(sizes[model])[: size if model in scorable else None])
         with plain_float32():
             reports[model], found, said = _score(named, features, real, rows, positions, batch_size)
         if found is not None:
@@ -128,6 +129,10 @@ def _extract(source: Source, features: Mapping[str, Feature | None], batch_size:
     distinct = {id(feature): feature for feature in features.values()}
     rows = dict(zip(distinct, source.extract(list(distinct.values()), batch_size), strict=True))
     return {name: rows[id(feature)] for name, feature in features.items()}
+
+
+def _is_scorable(rows: Rows) -> bool:
+    return len(rows) >= MIN_ROWS and all(batch.isfinite().all() for batch in rows.batches)
 
 
 def _score(
