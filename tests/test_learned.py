@@ -108,6 +108,25 @@ def test_a_collapsed_part_adds_to_the_other_faults_and_is_the_least_realistic():
     assert [position < 600 for _, position in report.least_realistic] == [True] + [False] * 7
 
 
+def test_a_collapse_onto_hundreds_of_samples_is_seen():
+    real, fake = normal(2, 4000, 30)
+    assert FI.expected(real, fake[:300].repeat(13, 1)) > 0.9
+    partly = torch.cat([fake[:50].repeat(16, 1), fake[800:]])
+    truth = float(F.frontier_integral_from_counts([1, 0], [4, 1], estimator="plug-in"))
+    assert FI.expected(real, partly) == pytest.approx(truth, abs=0.01)
+
+
+def test_real_rows_that_are_repeated_on_purpose_are_no_collapse():
+    report = FI.fed(*(rows.repeat(12, 1) for rows in normal(2, 400, 30))).report()
+    assert report.value < report.coarse + 0.01
+
+
+def test_the_frontier_never_prefers_a_slight_fault_to_none():
+    real, fake = normal(2, 2000, 16)
+    values = [F.divergence_frontier(real, fake + shift, summary="midpoint") for shift in (0, 0.05, 0.08, 0.12)]
+    assert is_ascending(values)
+
+
 def test_scores_are_the_log_ratio_in_the_order_fed():
     real, fake = normal(2, 4000, 16)
     fake[:, 0] += 1

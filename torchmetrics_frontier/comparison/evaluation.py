@@ -67,14 +67,18 @@ class Evaluation:
         return as_runs(self.best)
 
     def limited(self, divergence: Callable[[Sequence[Counts]], Result]) -> Result:
-        """A number or a frontier on the best cells, held under the refinement's limit."""
+        """A number or a frontier on the best cells, held between that on the coarse ones and the refinement's limit.
+
+        Most estimators read higher on more cells. Without the floor, a slight fault that is found in a few learned
+        cells would score better than none.
+        """
         found = divergence(self.runs)
         coarse, highest = (np.array(divergence(runs)) for runs in (as_runs(self.coarse), [_DISJOINT]))
-        lower = np.minimum(np.array(found), self.refinement.limit(coarse, highest))
+        held = np.minimum(np.maximum(np.array(found), coarse), self.refinement.limit(coarse, highest))
         if isinstance(found, FrontierCurve):
-            diversity, quality = torch.from_numpy(lower[:2])
+            diversity, quality = torch.from_numpy(held[:2])
             return cast(Result, FrontierCurve(diversity, quality, found.lambdas))
-        return cast(Result, float(lower))
+        return cast(Result, float(held))
 
     def scores(self) -> dict[str, Floats]:
         """The estimate of ln p/q for each of this rank's rows."""

@@ -49,7 +49,7 @@ class TwoSampleReport(Report):
     Attributes:
         name: The metric's class.
         value: What `compute` returns, with a scalar as a float.
-        coarse: The value on the k-means cells alone. It is `value`, unless the quantizer learns.
+        coarse: The value on the k-means cells alone. It is `value`, unless finer cells find more.
         p_value: Of the permutation test of P = Q, or `None` if the test is not valid for the quantizer.
         spread: The standard deviation of `coarse` over runs (of a curve, the largest). NaN for a single run.
         num_real: The real rows that were counted, over all ranks.

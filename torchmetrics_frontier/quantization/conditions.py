@@ -35,7 +35,8 @@ class Classes:
     @classmethod
     def of(cls, sets: SampleSets, world: World) -> "Classes":
         """Every rank must call it."""
-        held = {n: conditions_of(s.shard.rows).as_tensor().cpu().numpy() for n, s in sets.items() if s.shard.rows}
+        own_rows = {name: rows.shard.rows for name, rows in sets.items() if rows.shard.rows}
+        held = world.run(lambda: {n: conditions_of(rows).as_tensor().cpu().numpy() for n, rows in own_rows.items()})
         labels = world.reduce(lambda: _distinct(list(held.values())), _distinct)
         local = {name: np.searchsorted(labels, own) for name, own in held.items()}
         (counts,) = count({name: index[None] for name, index in local.items()}, sets, world).runs
@@ -82,7 +83,8 @@ def groups_of_vectors(sample: Sample) -> dict[str, Integers]:
     def group(block: Tensor) -> Tensor:
         return linalg.sign_groups(block[:, start:].double() @ axes - medians)
 
-    return {name: rows.shard.rows.map(group, 1024).cpu().numpy() for name, rows in sets.items() if rows.shard.rows}
+    own_rows = {name: rows.shard.rows for name, rows in sets.items() if rows.shard.rows}
+    return sample.world.run(lambda: {name: rows.map(group, 1024).cpu().numpy() for name, rows in own_rows.items()})
 
 
 def crossed(tally: Tally, groups: dict[str, Integers], sets: SampleSets, world: World) -> Tally:

@@ -3,9 +3,26 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from torchmetrics_frontier.data.hashing import Keys, find
 from torchmetrics_frontier.data.rows import Floats, Integers
+
+#: Fewer copies of a row also come of resampling a data set, and are too few for a cell.
+MIN_REPEATS = 10
+#: A generator has collapsed if such rows make up so many times as much of its samples as of the real ones.
+_COLLAPSE = 2.0
+
+
+def are_frequent(counts: Integers, sizes: Integers, num_cells: int) -> NDArray[np.bool_]:
+    """Rows that would fill a k-means cell or, in a collapse, all that are repeated.
+
+    Real rows are often repeated on purpose, say once for each of an image's captions.
+    """
+    pooled = counts.sum(0)
+    is_repeated = pooled >= MIN_REPEATS
+    real_share, fake_share = counts @ is_repeated / sizes
+    return np.asarray(is_repeated & ((fake_share > _COLLAPSE * real_share) | (pooled >= sizes.sum() / num_cells)))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from torchmetrics_frontier.quantization.learned import permutation
 from torchmetrics_frontier.quantization.learned.ceiling import Ceiling
 from torchmetrics_frontier.quantization.learned.columns import Standardized
 from torchmetrics_frontier.quantization.learned.correlations import Correlations
-from torchmetrics_frontier.quantization.learned.frequent import FrequentRows
+from torchmetrics_frontier.quantization.learned.frequent import MIN_REPEATS, FrequentRows, are_frequent
 from torchmetrics_frontier.quantization.learned.moments import CovarianceDifference, Discriminants, MeanDifferences
 from torchmetrics_frontier.quantization.learned.neighbours import NeighbourVote
 from torchmetrics_frontier.quantization.learned.network import NetworkLearner
@@ -36,8 +36,6 @@ _MAX_VALUES, _ROWS_AT_ANY_WIDTH = 25_000_000, 4096
 _NUM_UNSEEN = 1024
 #: With fewer distinct rows, of which half may be twins, there are not even two cells to learn in.
 _MIN_ROWS = 80
-#: A row that would fill a k-means cell, and occurs this often, gets a cell of its own.
-_MIN_REPEATS = 10
 
 
 @dataclass(frozen=True)
@@ -92,8 +90,7 @@ class Learned(KMeans):
         seen = sample if sample.is_complete else sample.first(len(sample.keys) - _NUM_UNSEEN)
         if len(seen.keys) < _MIN_ROWS or not seen.counts.any(1).all():
             return Refinement(coarse)
-        repeats = max(_MIN_REPEATS, sizes.sum() / plan.num_cells)
-        is_frequent = seen.counts.sum(0) >= repeats
+        is_frequent = are_frequent(seen.counts, sizes, plan.num_cells)
 
         scorer, ceiling, is_twin = sample.on_one_rank(lambda rows: self._fit(rows, seen, is_frequent, plan))
         frequent = FrequentRows.of(seen.keys[is_frequent], seen.counts[:, is_frequent], sizes)
@@ -112,7 +109,7 @@ class Learned(KMeans):
 
     def _fit(self, rows: Tensor, seen: Sample, is_frequent: Mask, plan: Plan) -> tuple[Scorer, Ceiling, Mask]:
         rows, unseen = rows.tensor_split([len(seen.keys)])
-        weights = seen.set_weights * np.where(is_frequent, _MIN_REPEATS / seen.set_weights.sum(0), 1)
+        weights = seen.set_weights * np.where(is_frequent, MIN_REPEATS / seen.set_weights.sum(0), 1)
         standardized = Standardized.of(rows, seen.sets["real"].layout.sample_width)
         task = Task.of(standardized, seen.sets, weights, plan.generator(2))
         is_twin = later_twins(task.views.leading, task.signs > 0) & ~is_frequent
