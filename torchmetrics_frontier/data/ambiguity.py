@@ -50,9 +50,9 @@ def batch_has_fields(batch: Any, loader: Any, named: Field | None = None) -> boo
     if has_fields is None and not picks_from(batch, named):
         raise ValueError(
             f"The batch is a list of {len(batch)} items, the first of length {len(batch[0])}, which may be samples, "
-            "their columns or fields. Give the callback a function that finds the samples, such as "
-            "`real=lambda batch: batch` if they are all of it, or `real=0` if the first item holds them. Elsewhere, "
-            "let the loader yield the samples as one tensor."
+            "their columns or fields. Let the loader yield the samples as one tensor: of samples that are lists, it "
+            "makes a list of their columns. Or tell the callback that the samples are all of the batch, with "
+            "`real=lambda batch: batch`. Only if the first item holds whole samples, pass `real=0`, or `field=0`."
         )
     return has_fields is not False
 
