@@ -125,6 +125,12 @@ def test_no_subset_hides_a_row_that_is_not_finite():
     assert table.ranking == ["few"]
 
 
+def test_sizes_stay_equal_if_only_one_metric_cannot_score_a_model():
+    metrics = {"fi": k_means(), "of logs": FrontierIntegral(torch.log, quantizer="kmeans")}
+    table, _ = noted(lambda: compare(REAL.abs(), {"signed": LATENTS, "few": OTHERS[:200].abs()}, metrics=metrics))
+    assert [reports["fi"].num_fake for reports in table.reports.values()] == [200, 200]
+
+
 def test_the_plot_shows_the_values_and_frontiers_with_names_as_text(tmp_path):
     table = compare(REAL, {"_cfg $1$": LATENTS + 1, r"$\frac$": LATENTS + 0.5}, metrics=k_means())
     figure, (values, curves) = table.plot()

@@ -96,7 +96,7 @@ def compare(
 
     sizes = {model: len(next(iter(rows.values()))) for model, rows in fakes.items()}
     # A model that cannot be scored must not take the others with it, or be saved by the choice of a subset.
-    scorable = {model for model, rows in fakes.items() if all(map(_is_scorable, rows.values()))}
+    scorable = {model for model, rows in fakes.items() if any(map(_is_scorable, rows.values()))}
     size = min((sizes[model] for model in scorable), default=0)
     reports, influences, notes = {}, {}, []
     for model, rows in fakes.items():
