@@ -16,7 +16,7 @@ _NUM_COMPONENTS = 120
 #: The share of the variance that MAUVE's protocol keeps.
 _EXPLAINED = 0.9
 #: Squared spacings of cells, over squared distances from the centre, below which rounding would move rows to others.
-_RESOLUTION_OF_BFLOAT16, _RESOLUTION_OF_FLOAT32 = 2e-3, 1e-4
+_RESOLUTION_OF_BFLOAT16 = 2e-3
 #: The spacing is read from so many rows, as the distance to the fourth nearest (a row's own place included).
 _PROBED_ROWS, _NEIGHBOUR = 256, 4
 #: Real data fills about this many dimensions at most, which sets how fast more cells move closer together.
@@ -66,7 +66,7 @@ class Affine:
         resolution = tightest_tenth * crowding
         if resolution > _RESOLUTION_OF_BFLOAT16:
             return replace(self, dtype=devices.fastest_dtype(rows.device))
-        return replace(self, dtype=torch.float32 if resolution > _RESOLUTION_OF_FLOAT32 else torch.float64)
+        return replace(self, dtype=torch.float32 if resolution > linalg.RESOLUTION_OF_FLOAT32 else torch.float64)
 
 
 def robust_pca(sample: Sample, plan: Plan) -> Affine:

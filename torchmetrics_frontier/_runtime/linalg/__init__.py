@@ -8,12 +8,20 @@ from torchmetrics_frontier._runtime.linalg.groups import (
     sign_groups,
     stable_order,
 )
-from torchmetrics_frontier._runtime.linalg.neighbours import FARTHEST, argmin, as_queries, as_targets, nearest
+from torchmetrics_frontier._runtime.linalg.neighbours import (
+    FARTHEST,
+    RESOLUTION_OF_FLOAT32,
+    argmin,
+    as_queries,
+    as_targets,
+    nearest,
+)
 from torchmetrics_frontier._runtime.linalg.products import product
 from torchmetrics_frontier._runtime.linalg.quantiles import centre_and_spread, quantile
 
 __all__ = [
     "FARTHEST",
+    "RESOLUTION_OF_FLOAT32",
     "argmin",
     "as_queries",
     "as_targets",

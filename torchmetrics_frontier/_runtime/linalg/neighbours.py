@@ -8,6 +8,8 @@ from torchmetrics_frontier._runtime.linalg.products import product
 
 #: Coordinates are clamped to this, so that squared distances stay within float32.
 FARTHEST = 1e15
+#: Squared distances between neighbours, over those from the centre, below which float32 confuses the neighbours.
+RESOLUTION_OF_FLOAT32 = 1e-4
 
 
 def as_queries(points: Tensor, dtype: torch.dtype) -> Tensor:

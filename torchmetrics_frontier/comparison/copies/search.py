@@ -21,8 +21,6 @@ _CPU_BLOCK, _ACCELERATOR_BLOCK = (1024, 4096), (4096, 16384)
 _GROUP = 32
 #: The neighbours' rows are brought together for as many queries as have so many values.
 _GATHERED_VALUES = 2**21
-#: Squared distances to the neighbours, over that from the centre, below which float32 confuses the neighbours.
-_RESOLUTION_OF_FLOAT32 = 1e-4
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ class Search:
         scores, places = self._scan(queries, points, count)
         # Tight clusters far apart, as a table's column of a few large values makes, need more digits.
         squares = torch.linalg.vector_norm(points(queries), dim=1).square().cpu().numpy()
-        blurred = np.flatnonzero(scores[:, -1] + squares < _RESOLUTION_OF_FLOAT32 * squares)
+        blurred = np.flatnonzero(scores[:, -1] + squares < linalg.RESOLUTION_OF_FLOAT32 * squares)
         if len(blurred):
             in_float64 = partial(points, dtype=torch.float64)
             scores[blurred], places[blurred] = self._scan(queries[torch.from_numpy(blurred)], in_float64, count)
