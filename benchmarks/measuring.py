@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchmetrics_frontier._runtime import devices
-
 BATCH_SIZE = 1000
 
 
@@ -62,7 +60,6 @@ def row(*cells: object) -> None:
 
 def print_machine() -> None:
     print(f"{platform.machine()}, {os.cpu_count()} cores, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    print(f"Distances are in {devices.fastest_dtype(devices.CPU)} where that suffices.")
 
 
 def _status(field: str) -> int:

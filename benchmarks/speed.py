@@ -15,7 +15,6 @@ from benchmarks import cases
 from benchmarks.measuring import Measurement, fed, measure, print_machine, row, table
 from benchmarks.peers import PEERS
 from torchmetrics_frontier import MAUVE, FrontierIntegral
-from torchmetrics_frontier._runtime import devices
 
 INPUTS = {"dropped_classes": cases.dropped_classes, "embeddings": lambda: cases.embeddings(50_000, 2048)}
 
@@ -69,16 +68,10 @@ ROUNDS = 3
 
 
 def run(name: str, file: Path, options: argparse.Namespace, repeats: int) -> Measurement:
-    if options.no_bfloat16:
-        switch_off_bfloat16()
     real, fake = torch.from_numpy(np.load(file)).to(options.device).chunk(2)
     # A small run first, so that imports and kernel selection are not timed.
     CONTENDERS[name](real[:1000, :64].clone(), fake[:1000, :64].clone())
     return measure(lambda: CONTENDERS[name](real, fake), repeats)
-
-
-def switch_off_bfloat16() -> None:
-    devices.fastest_dtype = lambda device: torch.float32
 
 
 def race(file: Path, is_large: bool, options: argparse.Namespace) -> dict[str, Measurement]:
@@ -98,13 +91,10 @@ def race(file: Path, is_large: bool, options: argparse.Namespace) -> dict[str, M
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--slow", action="store_true", help="also run the peers that take minutes on the large input")
-    parser.add_argument("--no-bfloat16", action="store_true", help="use float32, as on a processor without bfloat16")
     parser.add_argument("--device", default="cpu", help="where this package and FID run")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), help="the contenders to run")
     parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=list(INPUTS))
     options = parser.parse_args()
-    if options.no_bfloat16:
-        switch_off_bfloat16()
     print_machine()
     for title in options.inputs:
         with tempfile.TemporaryDirectory() as folder:

@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-import torch
 
 from benchmarks import accuracy, cases
 from tests.kinds import FI, normal
 from torchmetrics_frontier import functional as F
-from torchmetrics_frontier._runtime import devices
 
 
 @pytest.mark.parametrize("pair", accuracy.PUBLISHED)
@@ -35,14 +33,6 @@ def test_standard_error_matches_the_spread(width):
 
 def test_embeddings_give_the_value_that_their_mode_weights_imply():
     assert F.frontier_integral(*cases.embeddings(20_000, 256)) == pytest.approx(0.105, abs=0.015)
-
-
-def test_low_precision_loses_nothing_on_gpt2_features(monkeypatch, gpt2_features):
-    values = []
-    for dtype in (torch.bfloat16, torch.float32):
-        monkeypatch.setattr(devices, "fastest_dtype", lambda _, dtype=dtype: dtype)
-        values.append(float(F.frontier_integral(*gpt2_features, quantizer="kmeans", num_runs=16)))
-    assert values[0] == pytest.approx(values[1], abs=0.005)
 
 
 @pytest.mark.parametrize("width", [8, 200])

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torchmetrics import Metric, MetricCollection
 from torchmetrics.wrappers import FeatureShare, MetricTracker
 from tqdm import tqdm
@@ -393,9 +394,19 @@ def test_the_version_is_that_of_the_distribution():
     assert torchmetrics_frontier.__version__ == importlib.metadata.version("torchmetrics-frontier")
 
 
-def test_a_torch_without_the_private_bfloat16_query_works(monkeypatch):
-    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
-    assert FI.expected(normal(300, 50), normal(300, 50, seed=1) + 3) > 0.95
+def test_no_processor_is_given_less_than_float32(two_sample):
+    """One rounded distance sends k-means to other cells, so values would differ between processors."""
+    dtypes = set()
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            result = operation(*args, **kwargs or {})
+            dtypes.add(getattr(result, "dtype", None))
+            return result
+
+    with Watching():
+        two_sample.fed(*normal(2, 300, 200)).report()
+    assert dtypes & {torch.bfloat16, torch.float16, torch.float32} == {torch.float32}
 
 
 def test_renyi_needs_a_positive_order():

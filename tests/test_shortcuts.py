@@ -11,7 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from benchmarks import cases
 from torchmetrics_frontier import MAUVE, FrontierIntegral
-from torchmetrics_frontier._runtime import devices, linalg
+from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier.quantization import kmeans
 from torchmetrics_frontier.quantization.learned.hands import Hands
 from torchmetrics_frontier.quantization.learned.network import Network
@@ -67,9 +67,7 @@ def test_shortlists_keep_nearly_every_nearest_centre(name):
     assert (nearest(centres) != exact).float().mean() < 0.02
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_mauve_is_the_same_without_shortlists(dtype, monkeypatch):
-    monkeypatch.setattr(devices, "fastest_dtype", lambda _: dtype)
+def test_mauve_is_the_same_without_shortlists(monkeypatch):
     sides = cases.embeddings(6000, 64)
     fast = report(MAUVE(), *sides)
     monkeypatch.setattr(kmeans, "MIN_CENTRES", 10**9)

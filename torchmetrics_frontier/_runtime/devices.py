@@ -28,13 +28,3 @@ def block_size(width: int, device: torch.device) -> int:
 def cached_blocks(rows: Tensor) -> tuple[Tensor, ...]:
     """Several passes over one block cost little more than one, since it stays in the cache."""
     return torch.split(rows, block_size(rows.shape[1], rows.device))
-
-
-def fastest_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware multiplies it natively. Elsewhere it is slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        # torch has only a private way to ask. A release without it gets float32.
-        native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
-    return torch.bfloat16 if native else torch.float32

@@ -69,7 +69,7 @@ class KMeans(GeometricQuantizer):
         return max(4096, 32 * num_cells)
 
     def draw(self, points: Tensor, sample: Sample, plan: Plan, dtype: torch.dtype) -> Voronoi:
-        points = points.to(torch.promote_types(dtype, torch.float32))
+        points = points.to(dtype)
         weights = sample.weights(points)
         # Exponential races draw rows in proportion to their weights, without replacement.
         races = torch.empty(plan.num_runs, len(points), device="cpu").exponential_(generator=plan.generator(1))

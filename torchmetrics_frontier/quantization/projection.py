@@ -15,8 +15,6 @@ from torchmetrics_frontier.quantization.sampling import Sample
 _NUM_COMPONENTS = 120
 #: The share of the variance that MAUVE's protocol keeps.
 _EXPLAINED = 0.9
-#: Squared spacings of cells, over squared distances from the centre, below which rounding would move rows to others.
-_RESOLUTION_OF_BFLOAT16 = 2e-3
 #: The spacing is read from so many rows, as the distance to the fourth nearest (a row's own place included).
 _PROBED_ROWS, _NEIGHBOUR = 256, 4
 #: Real data fills about this many dimensions at most, which sets how fast more cells move closer together.
@@ -37,23 +35,19 @@ class Affine:
         if not rows:
             return rows
         device = rows.device
-        basis = None if self.basis is None else self.basis.to(device, self._point_dtype)
+        basis = None if self.basis is None else self.basis.to(device)
         local = replace(self, centre=self.centre.to(device), scale=self.scale.to(device), basis=basis)
         return Rows([rows.map(local.apply, max(1024, devices.block_size(rows.width, device)))])
 
     def apply(self, block: Tensor) -> Tensor:
         block = _unit_length(block) if self.unit_length else block
         # Halving keeps the difference of any two floats finite.
-        points = torch.add(self.centre / -2, block, alpha=0.5).mul_(self.scale).to(self._point_dtype)
+        points = torch.add(self.centre / -2, block, alpha=0.5).mul_(self.scale)
         points = points if self.basis is None else linalg.product(points, self.basis)
         return points.nan_to_num_(linalg.FARTHEST).clamp_(-linalg.FARTHEST, linalg.FARTHEST)
 
-    @property
-    def _point_dtype(self) -> torch.dtype:
-        return torch.bfloat16 if self.dtype == torch.bfloat16 else torch.float32
-
     def with_precision_for(self, rows: Tensor, num_cells: int) -> "Affine":
-        """Choose the cheapest dtype that tells neighbouring cells apart.
+        """Choose float32 if it tells neighbouring cells apart, and else float64.
 
         Rounding errs in proportion to a point's distance from the centre, so what counts is how near its
         neighbours are in comparison. Few dimensions, or tight clusters far apart, need more bits.
@@ -64,8 +58,6 @@ class Affine:
         tightest_tenth = float(linalg.quantile((spacing / points.square().sum(1)).nan_to_num(1.0), 0.1))
         crowding = min(1.0, len(points) / (_NEIGHBOUR * num_cells)) ** (2 / min(points.shape[1], _INTRINSIC_DIMS))
         resolution = tightest_tenth * crowding
-        if resolution > _RESOLUTION_OF_BFLOAT16:
-            return replace(self, dtype=devices.fastest_dtype(rows.device))
         return replace(self, dtype=torch.float32 if resolution > linalg.RESOLUTION_OF_FLOAT32 else torch.float64)
 
 
@@ -111,7 +103,7 @@ def _unit_length_pca(rows: Tensor, weights: Tensor, plan: Plan) -> Affine:
         block.copy_(_unit_length(block))
     centre = linalg.group_sums(rows, torch.zeros_like(weights).long(), 1, weights)[0] / weights.sum()
     rows.sub_(centre).mul_(weights.sqrt()[:, None])
-    axes = linalg.principal_axes(rows, devices.fastest_dtype(rows.device), _EXPLAINED)[1]
+    axes = linalg.principal_axes(rows, torch.float32, _EXPLAINED)[1]
     return Affine(centre, centre.new_ones(()), axes.T.contiguous().T, unit_length=True)
 
 

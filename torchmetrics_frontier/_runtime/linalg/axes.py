@@ -16,7 +16,7 @@ def principal_axes(rows: Tensor, dtype: torch.dtype, share: float = 1.0) -> tupl
     """
     is_wide = rows.shape[1] > len(rows)
     tall = rows.T if is_wide else rows
-    gram = tall.new_zeros(tall.shape[1], tall.shape[1], dtype=torch.promote_types(dtype, torch.float32))
+    gram = tall.new_zeros(tall.shape[1], tall.shape[1], dtype=dtype)
     for block in tall.split(4096):
         converted = block.to(dtype)
         for start in range(0, len(gram), 128):  # `eigh` reads only the lower triangle

@@ -13,21 +13,16 @@ RESOLUTION_OF_FLOAT32 = 1e-4
 
 
 def as_queries(points: Tensor, dtype: torch.dtype) -> Tensor:
-    """Extend points so that `as_queries(x) @ as_targets(y)` holds their squared distances.
-
-    The norms ride along as two columns, the second with what the first lost to rounding. The product then cancels
-    in the wide accumulator and only the distance is rounded, which makes bfloat16 accurate enough.
-    """
+    """Extend points so that `as_queries(x) @ as_targets(y)` holds their squared distances."""
     points = points.to(dtype)
-    norms = torch.linalg.vector_norm(points, dim=1, keepdim=True, dtype=torch.promote_types(dtype, torch.float32)) ** 2
-    high = norms.to(dtype)
-    return torch.cat([points, high, (norms - high).to(dtype), points.new_ones(len(points), 2)], 1)
+    norms = torch.linalg.vector_norm(points, dim=1, keepdim=True) ** 2
+    return torch.cat([points, norms, torch.ones_like(norms)], 1)
 
 
 def as_targets(points: Tensor, dtype: torch.dtype) -> Tensor:
     """The right factor for `as_queries`."""
     lifted = as_queries(points, dtype)
-    return torch.cat([-2 * lifted[:, :-4], lifted[:, -2:], lifted[:, -4:-2]], 1).T
+    return torch.cat([-2 * lifted[:, :-2], lifted[:, -2:].flip(1)], 1).T
 
 
 def nearest(queries: Tensor, targets: Tensor) -> Tensor:
@@ -43,6 +38,4 @@ def nearest(queries: Tensor, targets: Tensor) -> Tensor:
 def argmin(distances: Tensor) -> Tensor:
     if distances.device.type != "cpu":
         return distances.argmin(1)
-    # NumPy's argmin is several times as fast as torch's. It lacks bfloat16, but distances sort like their bits.
-    keys = distances.view(torch.int16) if distances.dtype == torch.bfloat16 else distances
-    return torch.from_numpy(keys.numpy().argmin(1))
+    return torch.from_numpy(distances.numpy().argmin(1))  # several times as fast as torch's
