@@ -59,8 +59,8 @@ def rotation(width: int, seed: int) -> np.ndarray:
     return stats.ortho_group.rvs(width, random_state=seed)
 
 
-def mixtures(width: int = 384, modes: int = 20, seed: int = 0) -> dict[str, Problem]:
-    """Ten faults of a mixture whose spectrum decays like that of deep features. A rotation hides the columns."""
+def faults_of_modes(width: int, modes: int, seed: int) -> dict[str, tuple[Modes, Modes]]:
+    """Ten faults of a mixture whose spectrum decays like that of deep features."""
     rng, columns = np.random.default_rng(seed), np.arange(width)
     scales = 0.7 / np.sqrt(1 + columns)
     real = Modes(np.ones(modes), rng.normal(0, scales, (modes, width)), scales)
@@ -88,12 +88,22 @@ def mixtures(width: int = 384, modes: int = 20, seed: int = 0) -> dict[str, Prob
     ball = Modes(np.ones(1), np.zeros((1, 64)), np.ones(64))
     pairs = {name: (real, fake) for name, fake in fakes.items()}
     pairs["isotropic shift"] = ball, replace(ball, centres=ball.centres + 1 / 8)
-    return {name: _of_modes(*pair) for name, pair in pairs.items()}
+    return pairs
 
 
-def _of_modes(real: Modes, fake: Modes) -> Problem:
-    turn = rotation(len(real.scales), 0)
-    return Problem(real.draw, fake.draw, lambda x: real.log_density(x) - fake.log_density(x), lambda x: x @ turn)
+def mixtures(width: int = 384, modes: int = 20, seed: int = 0) -> dict[str, Problem]:
+    return {name: rotated(*pair) for name, pair in faults_of_modes(width, modes, seed).items()}
+
+
+def of_densities(real, fake) -> Problem:
+    """Two objects with `draw` and `log_density`."""
+    return Problem(real.draw, fake.draw, lambda x: real.log_density(x) - fake.log_density(x))
+
+
+def rotated(real, fake) -> Problem:
+    """Two mixtures behind a rotation, which hides their columns."""
+    turn = rotation(real.centres.shape[1], 0)
+    return replace(of_densities(real, fake), show=lambda x: x @ turn)
 
 
 def warped(problem: Problem) -> Problem:

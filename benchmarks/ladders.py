@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
+from scipy import signal, special
 
 from benchmarks import cases, models
 from benchmarks.measuring import row, table
@@ -40,6 +41,36 @@ def of_pixels(n: int = 3000) -> dict[str, Ladder]:
         "16, 8, 4 components": ladder(projected, (16, 8, 4)),
         "64, 32 components": ladder(projected, (64, 32)),
         "a marked corner, and 0, 1, 3, 6 classes dropped": ladder(marked, (0, 1, 3, 6)),
+    }
+
+
+def set_aside(n: int = 3000) -> dict[str, Ladder]:
+    """Ladders that were written before the learner was tuned, and run only afterwards. Do not tune on them."""
+    images = cases.fashion_mnist()[0]
+    topics = np.random.default_rng(0).dirichlet(np.full(200, 0.1), 12)
+
+    def blends(rng):
+        real, first, second = images[rng.permutation(len(images))[: 3 * n]].reshape(3, n, -1)
+        return real, [first + share * (second - first) for share in (0.02, 0.1, 0.25, 0.5)]
+
+    def series(rng):
+        def draw(memory):
+            return signal.lfilter([(1 - memory**2) ** 0.5], [1, -memory], rng.standard_normal((n, 248)))[:, 200:]
+
+        return draw(0.95), [draw(memory) for memory in (0.94, 0.9, 0.8, 0.5, 0)]
+
+    def counts(rng):
+        def draw(temperature):
+            return rng.multinomial(
+                60, special.softmax(np.log(topics + 1e-9) / temperature, 1)[rng.integers(12, size=n)]
+            )
+
+        return 1.0 * draw(1), [1.0 * draw(temperature) for temperature in (0.9, 0.8, 0.6, 0.3)]
+
+    return {
+        "images with 2%, 10%, 25%, 50% of another blended in": blends,
+        "series with a memory of 0.94, 0.9, 0.8, 0.5, 0 for 0.95": series,
+        "word counts at temperatures of 0.9, 0.8, 0.6, 0.3": counts,
     }
 
 
