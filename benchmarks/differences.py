@@ -57,7 +57,7 @@ def trial(case: str, seed: int) -> tuple[float, float, float]:
     real, latents, others = torch.randn(3, n, width)
     models = {"a": first(latents), "b": second(latents if is_shared else others)}
     # The test of P = Q takes most of a report's time, and no part in a difference.
-    with mock.patch("torchmetrics_frontier.comparison.findings._test", return_value=1.0):
+    with mock.patch("torchmetrics_frontier.two_sample.findings._test", return_value=1.0):
         found = compare(real, models).difference("a", "b")
     return found.value, found.stderr, found.p_value
 

@@ -77,7 +77,7 @@ def test_the_error_of_a_difference_is_its_spread_over_draws(is_shared):
     for seed in range(150):
         real, latents, others = normal(3, 2000, seed=seed)
         models = {"a": latents + 0.5, "b": (0.96 * latents + 0.28 * others if is_shared else others) + 0.5}
-        with mock.patch("torchmetrics_frontier.comparison.findings._test", return_value=1.0):
+        with mock.patch("torchmetrics_frontier.two_sample.findings._test", return_value=1.0):
             table = compare(real.round().long(), {name: rows.round().long() for name, rows in models.items()})
         differences.append(table.difference("a", "b"))
     assert np.mean([d.stderr for d in differences]) == pytest.approx(np.std([d.value for d in differences]), rel=0.15)

@@ -24,10 +24,10 @@ import torchmetrics_frontier
 from tests.kinds import COPIES, FI, KINDS, PAIRED, TRAIN, TWO_SAMPLE, normal, noted
 from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi, functional, reports
 from torchmetrics_frontier._runtime.isolation import plain_float32
-from torchmetrics_frontier.comparison.presets import Preset
 from torchmetrics_frontier.data import source
 from torchmetrics_frontier.information.encoders import training
 from torchmetrics_frontier.metrics.base import RowMetric
+from torchmetrics_frontier.two_sample.presets import Preset
 
 
 class Extractor(nn.Module):

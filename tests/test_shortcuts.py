@@ -12,10 +12,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from benchmarks import cases
 from torchmetrics_frontier import MAUVE, FrontierIntegral
 from torchmetrics_frontier._runtime import linalg
-from torchmetrics_frontier.quantization import kmeans
-from torchmetrics_frontier.quantization.learned.hands import Hands
-from torchmetrics_frontier.quantization.learned.network import Network
-from torchmetrics_frontier.quantization.shortlists import Shortlists
+from torchmetrics_frontier.quantizers import kmeans
+from torchmetrics_frontier.quantizers.learned.hands import Hands
+from torchmetrics_frontier.quantizers.learned.network import Network
+from torchmetrics_frontier.quantizers.shortlists import Shortlists
 
 
 def normal(*shape, seed=0):

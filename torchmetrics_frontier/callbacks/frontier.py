@@ -14,7 +14,6 @@ from torchmetrics_frontier.callbacks.publisher import Publisher, logged_names, s
 from torchmetrics_frontier.callbacks.real_samples import RealSamples
 from torchmetrics_frontier.callbacks.sampler import Sampler
 from torchmetrics_frontier.callbacks.working_copies import LoaderMetrics, Report, Start
-from torchmetrics_frontier.comparison.evaluation import MIN_ROWS
 from torchmetrics_frontier.data.batches import count_samples
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.sources import open_source
@@ -23,6 +22,7 @@ from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.naming import AnyMetric, by_name
+from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS
 
 _CHECKPOINT_KEY = "frontier_histories"
 _REFERENCE_BATCH_SIZE = 128

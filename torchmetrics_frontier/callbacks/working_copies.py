@@ -7,14 +7,14 @@ from typing import Any
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.callbacks.feeding import Feeder
 from torchmetrics_frontier.callbacks.thumbnails import Thumbnails
-from torchmetrics_frontier.comparison.copies.report import CopyReport
-from torchmetrics_frontier.comparison.report import Example, TwoSampleReport
 from torchmetrics_frontier.extractors.images import ImageFeatures
 from torchmetrics_frontier.information.report import GILBOReport
 from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.naming import AnyMetric
 from torchmetrics_frontier.metrics.sided import SidedMetric
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
+from torchmetrics_frontier.neighbours.report import CopyReport
+from torchmetrics_frontier.two_sample.report import Example, TwoSampleReport
 
 Report = TwoSampleReport | CopyReport | GILBOReport
 

@@ -5,11 +5,11 @@ from typing import Any
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
-from torchmetrics_frontier.comparison.copies.path import find_copies
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.sources import as_rows
 from torchmetrics_frontier.functional.alone import fit_alone
 from torchmetrics_frontier.functional.outputs import as_output
+from torchmetrics_frontier.neighbours.path import find_copies
 
 
 def copy_rate(

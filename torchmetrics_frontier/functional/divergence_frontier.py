@@ -4,12 +4,12 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from torchmetrics_frontier.comparison.path import DivergenceMeasure
-from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOption
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.curves import Divergence, FrontierCurve, FrontierScore, FrontierSummary, Lambdas
 from torchmetrics_frontier.estimation.estimators import EstimatorOption
 from torchmetrics_frontier.functional.two_sample import read_conditions, value_of
+from torchmetrics_frontier.two_sample.pipeline import DivergenceMeasure
+from torchmetrics_frontier.two_sample.presets import Count, Preset, QuantizerOption
 
 
 def divergence_frontier(

@@ -4,11 +4,11 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from torchmetrics_frontier.comparison.path import IntegralMeasure
-from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOption
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore
 from torchmetrics_frontier.functional.two_sample import read_conditions, value_of
+from torchmetrics_frontier.two_sample.pipeline import IntegralMeasure
+from torchmetrics_frontier.two_sample.presets import Count, Preset, QuantizerOption
 
 
 def frontier_integral(

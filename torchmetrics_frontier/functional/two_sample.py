@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from torchmetrics_frontier._runtime import arguments
-from torchmetrics_frontier.comparison.path import Measure
 from torchmetrics_frontier.data.conditions import extract_conditions, with_conditions
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sources import as_rows
 from torchmetrics_frontier.functional.alone import fit_alone
 from torchmetrics_frontier.functional.outputs import as_output
+from torchmetrics_frontier.two_sample.pipeline import Measure
 
 
 def read_conditions(real: Any, fake: Any, feature: Feature | None, batch_size: int) -> dict[str, Rows]:

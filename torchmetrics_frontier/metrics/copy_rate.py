@@ -7,14 +7,14 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier.comparison.copies.path import Copies, find_copies
-from torchmetrics_frontier.comparison.copies.report import CopyReport
-from torchmetrics_frontier.comparison.copies.training import TrainingSet
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.sided import SidedMetric
+from torchmetrics_frontier.neighbours.path import Copies, find_copies
+from torchmetrics_frontier.neighbours.report import CopyReport
+from torchmetrics_frontier.neighbours.training import TrainingSet
 
 
 class CopyRate(SidedMetric[Copies]):

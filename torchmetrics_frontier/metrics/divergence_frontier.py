@@ -4,14 +4,14 @@ from typing import Any
 
 from torch import Tensor
 
-from torchmetrics_frontier.comparison.path import DivergenceMeasure
-from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOption
-from torchmetrics_frontier.comparison.report import TwoSampleReport
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.curves import Divergence, FrontierCurve, FrontierScore, FrontierSummary, Lambdas
 from torchmetrics_frontier.estimation.estimators import EstimatorOption
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
+from torchmetrics_frontier.two_sample.pipeline import DivergenceMeasure
+from torchmetrics_frontier.two_sample.presets import Count, Preset, QuantizerOption
+from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 
 class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport]):

@@ -4,13 +4,13 @@ from typing import Any
 
 from torch import Tensor
 
-from torchmetrics_frontier.comparison.path import IntegralMeasure
-from torchmetrics_frontier.comparison.presets import Count, Preset, QuantizerOption
-from torchmetrics_frontier.comparison.report import FrontierIntegralReport
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
+from torchmetrics_frontier.two_sample.pipeline import IntegralMeasure
+from torchmetrics_frontier.two_sample.presets import Count, Preset, QuantizerOption
+from torchmetrics_frontier.two_sample.report import FrontierIntegralReport
 
 
 class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):

@@ -4,14 +4,14 @@ from typing import Any
 
 from torch import Tensor
 
-from torchmetrics_frontier.comparison.path import Measure
-from torchmetrics_frontier.comparison.presets import Count, MAUVEPreset, QuantizerOption
-from torchmetrics_frontier.comparison.report import TwoSampleReport
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.curves import MAUVEScore
 from torchmetrics_frontier.estimation.estimators import EstimatorOption
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
+from torchmetrics_frontier.two_sample.pipeline import Measure
+from torchmetrics_frontier.two_sample.presets import Count, MAUVEPreset, QuantizerOption
+from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 
 class MAUVE(TwoSampleMetric[Tensor, TwoSampleReport]):

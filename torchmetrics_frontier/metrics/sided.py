@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.exceptions import Fit
-from torchmetrics_frontier.comparison.evaluation import SIDES
 from torchmetrics_frontier.data.conditions import extract_conditions, with_conditions
 from torchmetrics_frontier.data.inputs import Feature, extract
 from torchmetrics_frontier.data.layout import Layout, common_layout
 from torchmetrics_frontier.metrics.base import RowMetric
+from torchmetrics_frontier.two_sample.evaluation import SIDES
 
 
 class SidedMetric(RowMetric[Fit]):

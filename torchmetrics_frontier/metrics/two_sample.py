@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier.comparison.evaluation import Evaluation
-from torchmetrics_frontier.comparison.path import Measure
-from torchmetrics_frontier.comparison.report import TwoSampleReport
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.metrics.sided import SidedMetric
+from torchmetrics_frontier.two_sample.evaluation import Evaluation
+from torchmetrics_frontier.two_sample.pipeline import Measure
+from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

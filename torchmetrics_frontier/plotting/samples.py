@@ -8,11 +8,11 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from torchmetrics_frontier.comparison.copies.report import CopyReport
-from torchmetrics_frontier.comparison.report import TwoSampleReport
 from torchmetrics_frontier.data.ambiguity import item_has_fields
 from torchmetrics_frontier.data.fields import samples_in
 from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
+from torchmetrics_frontier.neighbours.report import CopyReport
+from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 
 def plot_cells(report: TwoSampleReport, real: Any, fake: Any, *, rank: int = 0) -> tuple[Figure, Any]:

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from torchmetrics_frontier.comparison.copies.report import CopyReport
-from torchmetrics_frontier.comparison.report import TwoSampleReport
 from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
+from torchmetrics_frontier.neighbours.report import CopyReport
 from torchmetrics_frontier.plotting.canvas import Plot, as_text, axes_or_new
+from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 _MOST_LABELLED = 30
 #: For each kind of curve, the field and label of the horizontal axis and of the vertical one.

@@ -11,11 +11,6 @@ from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.exceptions import warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
-from torchmetrics_frontier.comparison.copies.path import find_copies
-from torchmetrics_frontier.comparison.evaluation import MIN_ROWS, Evaluation
-from torchmetrics_frontier.comparison.path import IntegralMeasure
-from torchmetrics_frontier.comparison.report import Example, FrontierIntegralReport, TwoSampleReport
-from torchmetrics_frontier.comparison.uncertainty import Influences
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Integers, Rows
 from torchmetrics_frontier.data.source import Source
@@ -25,7 +20,12 @@ from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.naming import by_name
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
+from torchmetrics_frontier.neighbours.path import find_copies
 from torchmetrics_frontier.ranking.table import Comparison, ModelReport
+from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS, Evaluation
+from torchmetrics_frontier.two_sample.pipeline import IntegralMeasure
+from torchmetrics_frontier.two_sample.report import Example, FrontierIntegralReport, TwoSampleReport
+from torchmetrics_frontier.two_sample.uncertainty import Influences
 
 Metric = TwoSampleMetric[Any, Any] | CopyRate
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU
-from torchmetrics_frontier.comparison.copies.report import CopyReport
-from torchmetrics_frontier.comparison.report import FrontierIntegralReport, TwoSampleReport
-from torchmetrics_frontier.comparison.uncertainty import Difference, Influences
 from torchmetrics_frontier.estimation.curves import PRDCurve
-from torchmetrics_frontier.quantization.learned.ceiling import FAR
+from torchmetrics_frontier.neighbours.report import CopyReport
+from torchmetrics_frontier.quantizers.learned.ceiling import FAR
+from torchmetrics_frontier.two_sample.report import FrontierIntegralReport, TwoSampleReport
+from torchmetrics_frontier.two_sample.uncertainty import Difference, Influences
 
 ModelReport = TwoSampleReport | CopyReport
 #: The chance that any of several equally good models is told from the best of them.

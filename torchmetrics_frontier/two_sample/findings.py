@@ -1,0 +1,106 @@
+"""Reads a report out of the counts, without another fit. Every rank must call what takes a `world`."""
+
+import math
+from collections import ChainMap
+
+import numpy as np
+import torch
+
+from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier.estimation.estimators import Counts, missing_mass
+from torchmetrics_frontier.estimation.integral import integral_terms
+from torchmetrics_frontier.estimation.permutation import p_value
+from torchmetrics_frontier.two_sample.classes import by_class
+from torchmetrics_frontier.two_sample.evaluation import Curve, Evaluation, Score, Value, as_runs
+from torchmetrics_frontier.two_sample.report import Cell, Example, TwoSampleReport
+
+_NUM_CELLS = 5
+_NUM_EXAMPLES = 8
+
+
+def describe(
+    evaluation: Evaluation, score: Score, value: Value, curve: Curve, seed: int, world: World
+) -> TwoSampleReport:
+    runs, coarse = as_runs(evaluation.shown), as_runs(evaluation.coarse)
+    first = runs[0] if runs else Counts(np.empty(0), np.empty(0))
+    unseen = [float(np.mean([missing_mass(run[side]) for run in runs])) if runs else math.nan for side in range(2)]
+    missing_cells, excess_cells = _worst_cells(evaluation, world) if runs else ((), ())
+    least_covered, least_realistic = _extreme_rows(evaluation, world) if runs else ((), ())
+    return TwoSampleReport(
+        name=score.name,
+        value=value,
+        coarse=score(coarse),
+        p_value=_test(evaluation, seed, world) if evaluation.is_blind else None,
+        spread=_spread([score([run]) for run in coarse]),
+        num_real=evaluation.sets["real"].size,
+        num_fake=evaluation.sets["fake"].size,
+        num_distinct_fake=evaluation.sets["fake"].num_distinct,
+        num_clusters=evaluation.quantizer.cells.num_cells if evaluation.quantizer else 0,
+        num_runs=len(runs),
+        unseen_real_mass=unseen[0],
+        unseen_fake_mass=unseen[1],
+        missing_cells=missing_cells,
+        excess_cells=excess_cells,
+        least_realistic=least_realistic,
+        least_covered=least_covered,
+        classes=by_class(evaluation, world),
+        real_counts=tuple(map(int, first.real)),
+        fake_counts=tuple(map(int, first.fake)),
+        curve=curve,
+        coarse_curve=score.curve(coarse),
+        quantizer=evaluation.quantizer,
+    )
+
+
+def _test(evaluation: Evaluation, seed: int, world: World) -> float:
+    if not evaluation.runs:
+        return math.nan
+    of_cells = [p_value(as_runs(tally)[0], seed) for tally in (evaluation.shown, evaluation.crossed) if tally.runs]
+    return evaluation.refinement.p_value(min(1.0, len(of_cells) * min(of_cells)), world)  # Bonferroni's rule
+
+
+def _extreme_rows(evaluation: Evaluation, world: World) -> list[tuple[Example, ...]]:
+    """The distinct real rows of the highest scores, and the fake ones of the lowest. Their keys break ties."""
+    scores = evaluation.scores()
+
+    def local_extremes(side: str, sign: int) -> dict[tuple[float, int], Example]:
+        shard = evaluation.sets[side].shard
+        values = sign * scores[side][shard.positions]
+        chosen = np.argsort(values, kind="stable")[:_NUM_EXAMPLES]
+        return {(values[i], int(shard.distinct[i])): Example(world.rank, int(shard.positions[i])) for i in chosen}
+
+    by_rank = world.gather(lambda: (local_extremes("real", -1), local_extremes("fake", 1)))
+    sides = (ChainMap(*side) for side in zip(*by_rank, strict=True))
+    return [tuple(side[order] for order in sorted(side)[:_NUM_EXAMPLES]) for side in sides]
+
+
+def _spread(values: list[Value]) -> float:
+    if len(values) < 2:
+        return math.nan
+    points = [torch.stack(value[:2]).numpy() if isinstance(value, tuple) else np.array(value) for value in values]
+    with np.errstate(invalid="ignore"):  # an exclusive frontier can be infinite
+        return float(np.std(points, 0, ddof=1).max())
+
+
+def _worst_cells(evaluation: Evaluation, world: World) -> list[tuple[Cell, ...]]:
+    real, fake = as_runs(evaluation.shown)[0]
+    p, q = real / real.sum(), fake / fake.sum()
+    terms = integral_terms(p, q)
+    order = np.argsort(-terms, kind="stable")
+    worst = {"real": order[(p > q)[order]][:_NUM_CELLS].tolist(), "fake": order[(p < q)[order]][:_NUM_CELLS].tolist()}
+
+    def local_examples() -> dict[int, list[Example]]:
+        examples = {}
+        for side, cells in evaluation.shown.local_cells.items():
+            for index in worst[side]:
+                positions = np.flatnonzero((cells[0] == index) & evaluation.sets[side].shard.is_counted)
+                examples[index] = [Example(world.rank, int(position)) for position in positions[:_NUM_EXAMPLES]]
+        return examples
+
+    by_rank = world.gather(local_examples)
+
+    def cell(index: int) -> Cell:
+        examples = tuple(example for local in by_rank for example in local.get(index, []))[:_NUM_EXAMPLES]
+        return Cell(index, float(terms[index]), int(real[index]), int(fake[index]), examples)
+
+    return [tuple(map(cell, indices)) for indices in worst.values()]
