@@ -40,6 +40,7 @@ bench-gilbo: $(VENV)/with-plot
 
 bench-sensitivity: $(VENV)/with-bench
 	$(BENCH).sensitivity $(ARGS)
+	$(BENCH).severity
 	$(BENCH).ladders
 	$(BENCH).differences
 	$(BENCH).conditions

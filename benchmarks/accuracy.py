@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks import cases
 from benchmarks.measuring import row, table
-from torchmetrics_frontier import FrontierIntegral
+from torchmetrics_frontier import DivergenceFrontier, FrontierIntegral
 from torchmetrics_frontier import functional as F
 
 ESTIMATORS = ["plug-in", "krichevsky-trofimov", "laplace", "good-turing", "braess-sauer", "jackknife"]
@@ -57,19 +57,27 @@ def gaussians(shift: float, variance: float, n: int, trial: int, width: int = 2)
 
 
 def continuous_error(shift: float, variance: float, trials: int, n: int = 1000, **options) -> float:
-    values = [float(F.frontier_integral(*gaussians(shift, variance, n, trial), **options)) for trial in range(trials)]
+    values = [
+        float(F.frontier_integral(*gaussians(shift, variance, n, trial), blur=False, **options))
+        for trial in range(trials)
+    ]
     return float(np.abs(np.array(values) - gaussian_truth(shift, variance)).mean())
 
 
-def report(sides: cases.Sides, **options):
-    metric = FrontierIntegral(**options)
+def report(sides: cases.Sides, kind: type = FrontierIntegral, **options):
+    metric = kind(**options)
     metric.update(sides[0], real=True)
     metric.update(sides[1], real=False)
     return metric.report()
 
 
+def p_value(sides: cases.Sides, **options) -> float:
+    """That of the frontier integral's report. The test needs neither blur nor the fits behind a standard error."""
+    return report(sides, DivergenceFrontier, blur=False, lambdas=2, **options).p_value
+
+
 def false_alarm_rate(trials: int, n: int, **options) -> float:
-    return float(np.mean([report(gaussians(0, 1, n, trial, 8), **options).p_value <= 0.05 for trial in range(trials)]))
+    return float(np.mean([p_value(gaussians(0, 1, n, trial, 8), **options) <= 0.05 for trial in range(trials)]))
 
 
 def stderr_over_spread(shift: float, width: int, n: int, trials: int) -> float:
@@ -103,7 +111,7 @@ def main() -> None:
             f"{ratio:.2f}",
         )
 
-    table("Q", "true FI", "plug-in", "krichevsky-trofimov", "jackknife", "default")
+    table("Q", "true FI", "plug-in", "krichevsky-trofimov", "jackknife", "sharp")
     for shift, variance in GAUSSIANS:
         errors = [
             continuous_error(shift, variance, 100, estimator=ESTIMATORS[i], quantizer="kmeans") for i in (0, 1, 5)
@@ -128,6 +136,7 @@ def print_gpt2_table() -> None:
         ("MAUVE, one run", F.mauve, {"num_runs": 1}),
         ("MAUVE*", F.mauve, {"estimator": "krichevsky-trofimov"}),
         ("FI", F.frontier_integral, {}),
+        ("sharp FI", F.frontier_integral, {"blur": False}),
         ("FI on k-means cells", F.frontier_integral, {"quantizer": "kmeans"}),
     ]:
         values = [float(function(*features, seed=seed, **options)) for seed in range(20)]

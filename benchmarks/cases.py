@@ -10,6 +10,8 @@ import numpy as np
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 #: The file that `python -m benchmarks.published_mauve TEXTS --save FILE` writes.
 GPT2_FEATURES = os.environ.get("GPT2_FEATURES")
+#: DINOv2's features of CIFAR-10 images and of a flow's samples, in the form that `cifar_features` reads.
+CIFAR_FEATURES = os.environ.get("CIFAR_FEATURES")
 
 Sides = tuple[np.ndarray, np.ndarray]
 
@@ -38,8 +40,15 @@ def gpt2_features() -> Sides:
         return arrays["human"], arrays["model"]
 
 
+def cifar_features() -> dict[str, np.ndarray]:
+    """Sets of rows by name. The file holds one byte a value, with each column's `step` and `mean`."""
+    with np.load(CIFAR_FEATURES) as arrays:
+        names = [name for name in arrays if name not in ("step", "mean")]
+        return {name: (arrays[name] * arrays["step"] + arrays["mean"]).astype(np.float32) for name in names}
+
+
 def embeddings(n: int, width: int) -> Sides:
-    """200 modes with a spectrum like that of deep features, weighted evenly and unevenly. The true FI is 0.105."""
+    """200 modes with a spectrum like that of deep features, weighted evenly and unevenly. The sharp FI is 0.105."""
     shared = np.random.default_rng(0)
     spectrum = (np.arange(1, width + 1) ** -0.5).astype(np.float32)
     modes = shared.standard_normal((200, width), np.float32) * spectrum

@@ -134,12 +134,12 @@ def drawn(make: Callable[[], Case], seed: int = 0) -> Case:
 
 
 def print_table(name: str, makers: dict[str, Callable[[], Case]]) -> None:
-    table(name, "truth", "default", "lowest", "highest", "k-means")
+    table(name, "sharp truth", "value", "sharp", "k-means")
     for label, make in makers.items():
         draws = [drawn(make, seed) for seed in range(NUM_DRAWS)]
-        values, coarse = ([float(fed(case, quantizer=q).compute()) for case in draws] for q in ("auto", "kmeans"))
-        truth = "" if draws[0].truth is None else f"{draws[0].truth:.3f}"
-        row(label, truth, *(f"{x:.3f}" for x in (np.mean(values), min(values), max(values), np.mean(coarse))))
+        settings = {}, {"blur": False}, {"quantizer": "kmeans"}
+        means = [np.mean([float(fed(case, **options).compute()) for case in draws]) for options in settings]
+        row(label, "" if draws[0].truth is None else f"{draws[0].truth:.3f}", *(f"{mean:.3f}" for mean in means))
 
 
 if __name__ == "__main__":

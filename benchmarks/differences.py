@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks import known_truths
 from benchmarks.measuring import print_machine, row, table
 from torchmetrics_frontier import compare
 
@@ -46,15 +47,21 @@ CASES: dict[str, tuple[int, int, Model, Model, bool]] = {
     "equal: both perfect, own latents": (1000, 16, lambda z: z, lambda z: z, False),
     "equal: both far, own latents": (1000, 64, lambda z: 0.3 * z, lambda z: 0.3 * z, False),
     "equal: both far, with 16 columns zeroed": (1000, 64, zeroed, zeroed, False),
+    "equal: both Gaussian, where a real column has two modes": (1000, 8, lambda z: z, lambda z: z, False),
+    "equal: the same, rotated": (1000, 8, lambda z: z, lambda z: z, False),
     "z + 0.45 against z + 0.5, same latents": (2000, 4, lambda z: z + 0.45, lambda z: z + 0.5, True),
     "z + 0.45 against z + 0.5, own latents": (2000, 4, lambda z: z + 0.45, lambda z: z + 0.5, False),
 }
+#: The real rows are standard normal, but for these cases.
+REAL_SIDES = dict(zip(list(CASES)[-4:-2], known_truths.hard_to_learn().values(), strict=True))
 
 
 def trial(case: str, seed: int) -> tuple[float, float, float]:
     n, width, first, second, is_shared = CASES[case]
     torch.manual_seed(seed)
     real, latents, others = torch.randn(3, n, width)
+    if case in REAL_SIDES:
+        real = REAL_SIDES[case].sides(n, seed)[0]
     models = {"a": first(latents), "b": second(latents if is_shared else others)}
     # The test of P = Q takes most of a report's time, and no part in a difference.
     with mock.patch("torchmetrics_frontier.two_sample.findings._test", return_value=1.0):

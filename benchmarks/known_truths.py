@@ -195,6 +195,13 @@ def other_kinds() -> dict[str, Problem]:
     }
 
 
+def hard_to_learn() -> dict[str, Problem]:
+    """One of 8 real columns has two modes, and the model is a Gaussian of the same moments. Cells find that by luck."""
+    real = Modes(np.ones(2), np.outer([0.97, -0.97], np.eye(8)[0]), np.r_[(1 - 0.97**2) ** 0.5, np.ones(7)])
+    fake = Modes(np.ones(1), np.zeros((1, 8)), np.ones(8))
+    return {"two modes in one of 8 columns": of_densities(real, fake), "the same, rotated": rotated(real, fake)}
+
+
 def tilted_images() -> dict[str, Problem]:
     return {
         "lopsided images": _tilted_images(lambda images: np.abs(images - images[:, :, ::-1]).mean((1, 2))),

@@ -14,11 +14,30 @@ from torchmetrics_frontier.functional import frontier_integral
 Ladder = Callable[[np.random.Generator], tuple[np.ndarray, list[np.ndarray]]]
 
 
-def of_pixels(n: int = 3000) -> dict[str, Ladder]:
-    """Fashion-MNIST, pooled to 14 × 14."""
+def _small_images() -> tuple[np.ndarray, ...]:
+    """Fashion-MNIST pooled to 14 × 14, its classes, its mean and its principal axes."""
     pixels, classes = cases.fashion_mnist()
     images = pixels.reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(len(pixels), -1)
-    mean, axes = images.mean(0), np.linalg.eigh(np.cov(images.T)).eigenvectors[:, ::-1]
+    return images, classes, images.mean(0), np.linalg.eigh(np.cov(images.T)).eigenvectors[:, ::-1]
+
+
+def pixel_faults(n: int = 3000, seed: int = 0) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Real images at 14 × 14, and other images with 17 faults, from invisible to grave."""
+    (images, classes, mean, axes), rng = _small_images(), np.random.default_rng(seed)
+    real, others = np.split(rng.permutation(len(images)), [n])
+    clean, faults = images[others[:n]], {}
+    faults["+ 0.002"] = clean + 0.002
+    faults |= {f"noise of {deviation}": rng.normal(clean, deviation) for deviation in (0.003, 0.03, 0.1, 0.3)}
+    faults |= {f"{k} components": mean + (clean - mean) @ axes[:, :k] @ axes[:, :k].T for k in (64, 24, 12, 6, 3)}
+    faults |= {f"the last {k} classes dropped": images[others[classes[others] < 10 - k][:n]] for k in (1, 3, 5)}
+    faults |= {f"scaled by {factor}": factor * clean for factor in (0.97, 0.8, 0.5)}
+    faults["trousers only"] = images[others[classes[others] == 1][:n]]
+    return images[real], {name: rows.astype(np.float32) for name, rows in faults.items()}
+
+
+def of_pixels(n: int = 3000) -> dict[str, Ladder]:
+    """Fashion-MNIST, pooled to 14 × 14."""
+    images, classes, mean, axes = _small_images()
 
     def ladder(spoil: Callable, levels: tuple) -> Ladder:
         def draw(rng: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -86,6 +105,7 @@ def main(draws: int = 10) -> None:
         "a VAE after 4,000, 2,000, 1,000, 500 steps": of_checkpoints(images, decoded, 1500),
         "the same on DINOv2 features": of_checkpoints(*features, 1500),
     }
+    ladders |= set_aside()
     table("ladder", "default", f"in order of {draws}", "k-means", f"in order of {draws}")
     for name, ladder in ladders.items():
         drawn, cells = [ladder(np.random.default_rng(seed)) for seed in range(draws)], []

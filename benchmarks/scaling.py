@@ -10,7 +10,8 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 
 from benchmarks import cases
-from benchmarks.measuring import fed, measure, print_machine, row, table
+from benchmarks.measuring import fed, measure, print_machine, row, table, timed
+from benchmarks.operations import count
 from torchmetrics_frontier import FrontierIntegral
 
 WIDTH = 512
@@ -38,6 +39,31 @@ def batches_against_time() -> None:
         row(name, f"{statistics.median(part) * 1e6:.0f}")
 
 
+def operations_and_waits() -> None:
+    sides = [torch.from_numpy(side) for side in cases.embeddings(5000, 384)]
+    table("rows", "operations", "waits")
+    row("5,000 × 384", *(f"{number:,}" for number in count(lambda: float(fed(FrontierIntegral(), *sides).compute()))))
+
+
+def time_on_rank(rank: int, size: int, store: str) -> None:
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
+    sides, times = [torch.from_numpy(side[rank::size].copy()) for side in cases.embeddings(30_000, 384)], []
+    for _ in range(7):
+        dist.barrier()
+        times.append(timed(lambda: fed(FrontierIntegral(), *sides).compute())[1])
+    if rank == 0:
+        row(size, f"{statistics.median(times):.2f}")
+    dist.destroy_process_group()
+
+
+def ranks_against_time() -> None:
+    table("ranks of one thread", "seconds at 30,000 × 384")
+    for size in (1, 2):
+        with tempfile.TemporaryDirectory() as folder:
+            mp.spawn(time_on_rank, (size, f"{folder}/store"), size)
+
+
 def loopback_bytes() -> int:
     return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
 
@@ -46,9 +72,9 @@ def traffic_on_rank(rank: int, size: int, store: str) -> None:
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
     sent = []
-    for n, k in ((50_000, 368), (200_000, 368), (200_000, 2154)):
+    for n in (50_000, 200_000):
         real, fake = torch.randn(2, n // size, WIDTH, generator=torch.Generator().manual_seed(rank))
-        metric = fed(FrontierIntegral(num_clusters=k), real, fake)
+        metric = fed(FrontierIntegral(), real, fake)
         dist.barrier()
         before = loopback_bytes()
         metric.compute()
@@ -60,7 +86,7 @@ def traffic_on_rank(rank: int, size: int, store: str) -> None:
 
 
 def ranks_against_traffic() -> None:
-    table("ranks", "MB sent: n = 50,000, k = 368", "n = 200,000, k = 368", "n = 200,000, k = 2,154")
+    table("ranks", "MB sent: 50,000 rows a side", "200,000")
     for size in (1, 2, 4):
         with tempfile.TemporaryDirectory() as folder:
             mp.spawn(traffic_on_rank, (size, f"{folder}/store"), size)
@@ -70,4 +96,6 @@ if __name__ == "__main__":
     print_machine()
     rows_against_time()
     batches_against_time()
+    operations_and_waits()
+    ranks_against_time()
     ranks_against_traffic()

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks import cases, known_truths, models
-from benchmarks.accuracy import report
+from benchmarks import blurred_truths, cases, known_truths, models
+from benchmarks.accuracy import p_value, report
 from benchmarks.measuring import row, table, timed
 from benchmarks.peers import PEERS
 from benchmarks.two_sample_tasks import TASKS
@@ -15,13 +15,17 @@ from torchmetrics_frontier.functional import frontier_integral
 ROWS = 5000
 
 
+def sharp_report(sides: cases.Sides):
+    return report(sides, blur=False)
+
+
 def print_shares(title: str, problems: dict[str, known_truths.Problem], with_peers: bool, draws: int = 3) -> None:
     """The peers get the first draw."""
     peers, shares, times = PEERS if with_peers else {}, [], []
-    table(title, "truth", "default", "k-means", *peers, "most standard errors above the truth")
+    table(title, "truth", "sharp", "k-means", *peers, "most standard errors above the truth")
     for name, problem in problems.items():
         truth, samples = problem.truth(100_000), [problem.sides(ROWS, seed) for seed in range(draws)]
-        reports, seconds = zip(*(timed(report, sides) for sides in samples), strict=True)
+        reports, seconds = zip(*(timed(sharp_report, sides) for sides in samples), strict=True)
         by_peers = [timed(peer, *samples[0]) for peer in peers.values()]
         values = [*np.mean([(r.value, r.coarse) for r in reports], 0), *(value for value, _ in by_peers)]
         times.append([np.median(seconds), *(seconds for _, seconds in by_peers)])
@@ -31,6 +35,23 @@ def print_shares(title: str, problems: dict[str, known_truths.Problem], with_pee
     row("mean share (lowest)", "", *(f"{s.mean():.0%} ({s.min():.0%})" for s in np.transpose(shares)), "")
     ours, *theirs = (f"{seconds:.2f}" for seconds in np.mean(times, 0))
     row("mean seconds", "", ours, "", *theirs, "")
+
+
+def print_blurred_shares(title: str, problems: dict[str, blurred_truths.BlurredProblem], draws: int = 3) -> None:
+    table(title, "truth", "value", "most standard errors above the truth")
+    shares = []
+    for name, problem in problems.items():
+        truth, reports = problem.truth(30_000), [report(problem.sides(ROWS, seed)) for seed in range(draws)]
+        value, excess = np.mean([r.value for r in reports]), max((r.value - truth) / r.stderr for r in reports)
+        shares.append(value / truth)
+        row(name, f"{truth:.3f}", f"{value:.3f}", f"{excess:.1f}")
+    row("mean share (lowest)", "", f"{np.mean(shares):.0%} ({min(shares):.0%})", "")
+
+
+def under_blur() -> None:
+    print_blurred_shares("384 columns, 20 modes", blurred_truths.mixtures())
+    print_blurred_shares("160 columns, 60 modes", blurred_truths.mixtures(160, 60, seed=5))
+    print_blurred_shares("set aside", blurred_truths.set_aside())
 
 
 def mixtures() -> None:
@@ -55,10 +76,10 @@ def real_data() -> None:
     inputs["three classes dropped"] = cases.dropped_classes(ROWS)
     if cases.GPT2_FEATURES:
         inputs["GPT-2 features"] = cases.gpt2_features()
-    table("real data", "default", "k-means", *PEERS)
+    table("real data", "value", "sharp", "k-means", *PEERS)
     for name, sides in inputs.items():
         ours = report(sides)
-        values = ours.value, ours.coarse, *(peer(*sides) for peer in PEERS.values())
+        values = ours.value, ours.sharp, ours.coarse, *(peer(*sides) for peer in PEERS.values())
         row(name, *(f"{value:.3f}" for value in values))
 
 
@@ -89,7 +110,7 @@ def perfect(draws: int = 10) -> None:
 
 def rejections(task: Callable, trials: int, differs: bool, **options) -> float:
     n, generators = TASKS[task][0], map(np.random.default_rng, range(trials))
-    tests = [report((task(n, rng, False), task(n, rng, differs)), **options).p_value for rng in generators]
+    tests = [p_value((task(n, rng, False), task(n, rng, differs)), **options) for rng in generators]
     return float(np.mean(np.array(tests) <= 0.05))
 
 
@@ -100,17 +121,28 @@ def power(trials: int = 100) -> None:
         row(task.__name__, n, published, *found, rejections(task, trials, False))
 
 
-def spread(trials: int = 30) -> None:
-    table("problem, 2,000 rows a side", "mean stderr / spread of the value")
-    for name in ("temperature", "narrow columns", "modes drift"):
-        problem = known_truths.mixtures()[name]
-        reports = [report(problem.sides(2000, seed)) for seed in range(trials)]
-        row(name, f"{np.mean([r.stderr for r in reports]) / np.std([r.value for r in reports], ddof=1):.2f}")
+def spread(trials: int = 40) -> None:
+    mixtures, others = known_truths.mixtures(), known_truths.other_kinds()
+    problems = {name: (mixtures[name], 1000) for name in ("temperature", "narrow columns", "modes drift")}
+    problems |= {name: (problem, 1000) for name, problem in known_truths.hard_to_learn().items()}
+    problems |= {
+        name: (others[name], 2000) for name in ("sticky bits, 100 columns", "curved surface in 200 dimensions")
+    }
+    table("problem", "rows a side", "mean stderr / spread of the value")
+    for name, (problem, n) in problems.items():
+        reports = [report(problem.sides(n, seed)) for seed in range(trials)]
+        ratio = np.mean([r.stderr for r in reports]) / np.std([r.value for r in reports], ddof=1)
+        row(name, f"{n:,}", f"{ratio:.2f}")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mixtures, more_modes, other_kinds, real_data, perfect, power, spread)}
+    steps = under_blur, mixtures, more_modes, other_kinds, real_data, perfect, power, spread
+    parts = {part.__name__: part for part in steps}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
-    for name in parser.parse_args().parts or parts:
+    parser.add_argument("--no-peers", action="store_true", help="leave out the peers, which take most of the time")
+    options = parser.parse_args()
+    if options.no_peers:
+        PEERS.clear()
+    for name in options.parts or parts:
         parts[name]()

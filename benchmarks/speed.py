@@ -10,13 +10,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torchmetrics.image.fid import FrechetInceptionDistance
 
 from benchmarks import cases
 from benchmarks.measuring import Measurement, fed, measure, print_machine, row, table
 from benchmarks.peers import PEERS
 from torchmetrics_frontier import MAUVE, FrontierIntegral
 
-INPUTS = {"dropped_classes": cases.dropped_classes, "embeddings": lambda: cases.embeddings(50_000, 2048)}
+INPUTS = {
+    "few_embeddings": lambda: cases.embeddings(5000, 384),
+    "dropped_classes": cases.dropped_classes,
+    "embeddings": lambda: cases.embeddings(50_000, 2048),
+}
 
 
 def ours_fi(real, fake):
@@ -42,10 +47,9 @@ def mauve_text(real, fake):
 
 
 def fid(real, fake):
-    """From float64 covariances and the eigenvalues of their product, as torchmetrics does."""
-    (mean_a, cov_a), (mean_b, cov_b) = ((rows.double().mean(0), rows.double().T.cov()) for rows in (real, fake))
-    root_trace = torch.linalg.eigvals(cov_a @ cov_b).sqrt().real.sum()
-    return float((mean_a - mean_b).square().sum() + cov_a.trace() + cov_b.trace() - 2 * root_trace)
+    identity = torch.nn.Identity()
+    identity.num_features = real.shape[1]
+    return float(fed(FrechetInceptionDistance(identity).to(real.device), real, fake).compute())
 
 
 def on_arrays(peer, real, fake):
@@ -84,7 +88,11 @@ def race(file: Path, is_large: bool, options: argparse.Namespace) -> dict[str, M
             if is_slow and turn != ROUNDS // 2 and (is_large or name != "mauve-text"):
                 continue
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                rounds[name].append(pool.submit(run, name, file, options, 1 if is_large or is_slow else 5).result())
+                rounds[name].append(
+                    pool.submit(
+                        run, name, file, options, 1 if is_slow or (is_large and options.device == "cpu") else 5
+                    ).result()
+                )
     return {name: statistics.median_low(results) for name, results in rounds.items()}
 
 

@@ -1,4 +1,4 @@
-"""Trains a small VAE on scikit-learn's digits, and chooses its checkpoint by frontier integral."""
+"""Trains a small VAE on scikit-learn's digits, and chooses its checkpoint by the frontier integral of raw pixels."""
 
 import argparse
 from pathlib import Path
@@ -12,16 +12,15 @@ from torch.utils.data import DataLoader
 from torchmetrics_frontier import GILBO, DivergenceFrontier, FrontierIntegral
 
 LATENTS = 8
-COMPONENTS = 8
 
 
 class VAE(pl.LightningModule):
-    def __init__(self, feature):
+    def __init__(self):
         super().__init__()
         self.encoder = nn.Sequential(nn.Linear(64, 128), nn.SiLU(), nn.Linear(128, 2 * LATENTS))
         self.decoder = nn.Sequential(nn.Linear(LATENTS, 128), nn.SiLU(), nn.Linear(128, 64), nn.Sigmoid())
-        self.fi = FrontierIntegral(feature)
-        self.frontier = DivergenceFrontier(feature, summary="midpoint")
+        self.fi = FrontierIntegral()
+        self.frontier = DivergenceFrontier(summary="midpoint")
         self.gilbo = GILBO("normal", max_steps=100)
         self.reports = {}
 
@@ -51,7 +50,7 @@ class VAE(pl.LightningModule):
         # Lightning resets the metrics after this hook. Every rank must ask for the report.
         if not self.trainer.sanity_checking:
             report = self.reports[f"epoch {self.current_epoch}"] = self.fi.report()
-            values = f"FI {report.value:.3f} (coarse {report.coarse:.3f}), GILBO {self.gilbo.compute():.1f} nats"
+            values = f"FI {report.value:.3f} (sharp {report.sharp:.3f}), GILBO {self.gilbo.compute():.1f} nats"
             self.print(f"epoch {self.current_epoch:3}: {values}")
 
 
@@ -64,9 +63,7 @@ def main():
 
     pl.seed_everything(0)
     digits = torch.tensor(load_digits().data / 16, dtype=torch.float32)[torch.randperm(1797)]
-    # In pixels, a VAE's blur gives every sample away, and FI stays above 0.9. The leading components show the shapes.
-    axes = torch.pca_lowrank(digits[600:], COMPONENTS)[2]
-    model, checkpoint = VAE(lambda images: images @ axes), pl.callbacks.ModelCheckpoint(monitor="val/fi")
+    model, checkpoint = VAE(), pl.callbacks.ModelCheckpoint(monitor="val/fi")
     trainer = pl.Trainer(
         accelerator="cpu",
         devices=options.devices,

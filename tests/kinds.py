@@ -16,6 +16,9 @@ from torchmetrics_frontier import (
     functional,
 )
 
+#: The learner's sums round differently when they are split over ranks, which can move a row to the next bin.
+ROUNDING = 1e-3
+
 
 def normal(*shape, seed=0):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
@@ -40,6 +43,11 @@ class Kind:
     @property
     def is_paired(self):
         return self.cls is GILBO
+
+    @property
+    def tolerance(self):
+        """Between one process and several."""
+        return ROUNDING if self.cls in (FrontierIntegral, DivergenceFrontier) else 1e-5 if self.is_paired else 1e-14
 
     def make(self, **options):
         return self.cls(**self.options | options)
@@ -72,6 +80,7 @@ TWO_SAMPLE = [
     Kind(PRD, functional.prd, {"summary": "f_beta"}),
 ]
 FI = TWO_SAMPLE[0]
+SHARP = Kind(FrontierIntegral, functional.frontier_integral, {"blur": False})
 PAIRED = Kind(GILBO, functional.gilbo, {"prior": "normal", "max_steps": 10})
 TRAIN = normal(500, 6, seed=99)
 COPIES = Kind(CopyRate, functional.copy_rate, {"train": TRAIN})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import accuracy, cases
-from tests.kinds import FI, normal
+from tests.kinds import SHARP, normal
 from torchmetrics_frontier import functional as F
 
 
@@ -32,7 +32,7 @@ def test_standard_error_matches_the_spread(width):
 
 
 def test_embeddings_give_the_value_that_their_mode_weights_imply():
-    assert F.frontier_integral(*cases.embeddings(20_000, 256)) == pytest.approx(0.105, abs=0.015)
+    assert F.frontier_integral(*cases.embeddings(20_000, 256), blur=False) == pytest.approx(0.105, abs=0.015)
 
 
 @pytest.mark.parametrize("width", [8, 200])
@@ -41,7 +41,7 @@ def test_fine_structure_within_far_apart_clusters_is_seen(width):
     fake[:, 1] += 12
     real[::2, 0] += 1e5
     fake[::2, 0] += 1e5
-    assert FI.expected(real, fake) > 0.95
+    assert SHARP.expected(real, fake) > 0.95
 
 
 def test_bounds_hold_and_are_ordered():

@@ -106,7 +106,7 @@ def test_ranks_draw_different_latents_and_log_the_value_of_all(pl, groups):
 
     values, draws = zip(*groups[2].run(task), strict=True)
     assert len(torch.cat(draws).unique(dim=0)) == 300
-    assert values == pytest.approx([FI.expected(REAL, torch.cat(draws) + SHIFTS[0])] * 2)
+    assert values == pytest.approx([FI.expected(REAL, torch.cat(draws) + SHIFTS[0])] * 2, abs=FI.tolerance)
 
 
 def test_figures_reach_every_logger(pl, tmp_path, monkeypatch):

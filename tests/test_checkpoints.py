@@ -87,7 +87,7 @@ def test_a_newer_or_foreign_state_is_refused_and_changes_nothing(kind):
 
 
 def test_one_ranks_state_never_passes_for_all(kind, ranks):
-    size, expected = ranks.size, pytest.approx(kind.expected(*kind.data()), abs=1e-6)
+    size, expected = ranks.size, pytest.approx(kind.expected(*kind.data()), abs=max(1e-6, kind.tolerance))
     states = ranks.run(lambda rank: saved(kind.fed(*(rows[rank::size] for rows in kind.data()))))
 
     assert ranks.run(lambda rank: float(loaded(kind.make(), states[rank]).compute())) == [expected] * size

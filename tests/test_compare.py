@@ -40,7 +40,19 @@ def test_the_table_names_the_best_and_those_that_cannot_be_told_from_it():
     models = {"far": LATENTS + 1, "near": LATENTS + 0.3, "as near": OTHERS + 0.3}
     table = compare(REAL, models, metrics=[FrontierIntegral(), MAUVE(), PRD()])
     header, first, second, third = str(table).splitlines()[:4]
-    assert header.split() == ["model", "fi", "missing", "excess", "coarse", "mauve", "prd", "F8", "prd", "F1/8"]
+    assert header.split() == [
+        "model",
+        "fi",
+        "missing",
+        "excess",
+        "coarse",
+        "sharp",
+        "mauve",
+        "prd",
+        "F8",
+        "prd",
+        "F1/8",
+    ]
     assert {table.best, *table.tied_with_best} == {"near", "as near"}
     assert first.startswith(table.best)
     assert (first.endswith("  best"), second.endswith("cannot be told from the best"), third[:3]) == (True, True, "far")

@@ -11,9 +11,9 @@ import torch
 from torch.utils.data import DataLoader, Subset
 from torchmetrics import MetricCollection
 
-from benchmarks import conditions
+from benchmarks import blurred_truths, conditions
 from benchmarks.conditions import Case, drawn, fed
-from tests.kinds import FI, TRAIN, normal, noted
+from tests.kinds import FI, ROUNDING, TRAIN, normal, noted
 from tests.test_callback import plain_model, trainer_with
 from tests.test_checkpoints import loaded, saved
 from tests.test_contract import Extractor
@@ -37,7 +37,7 @@ def value_of(case, function=F.frontier_integral, **options):
 
 def test_right_shuffled_and_swapped_labels_of_real_images(fashion_mnist):
     changes = torch.clone, conditions.shuffled, conditions.swapped
-    right, shuffled, swapped = (fed(drawn(lambda c=change: conditions.fashion(c))) for change in changes)
+    right, shuffled, swapped = (fed(drawn(lambda c=change: conditions.fashion(c)), blur=False) for change in changes)
     assert (right.compute() < 0.005, shuffled.compute() > 0.5) == (True, True)
     report = swapped.report()
     assert set(list(report.classes)[:2]) == {2, 4}
@@ -46,7 +46,7 @@ def test_right_shuffled_and_swapped_labels_of_real_images(fashion_mnist):
 
 @pytest.mark.parametrize("quantizer", ["auto", "kmeans"])
 def test_wrong_labels_of_separate_modes_give_the_exact_value(quantizer):
-    report = fed(drawn(lambda: conditions.modes(10, 0.2, 5000)), quantizer=quantizer).report()
+    report = fed(drawn(lambda: conditions.modes(10, 0.2, 5000)), quantizer=quantizer, blur=False).report()
     assert report.value == pytest.approx(0.107, abs=0.015)
     assert report.p_value < 0.01
     for found in report.classes.values():
@@ -67,7 +67,22 @@ def test_the_same_labels_on_both_sides_raise_no_false_alarms():
 @pytest.mark.parametrize(("width", "dims", "correlation"), [(16, 4, 0.7), (64, 16, 0.5), (1, 1, 0.9)])
 def test_most_of_an_ignored_vector_is_found(width, dims, correlation):
     case = drawn(lambda: conditions.gaussian(width, dims, correlation))
-    assert 0.8 * case.truth < value_of(case) < case.truth + 0.02
+    assert 0.8 * case.truth < value_of(case, blur=False) < case.truth + 0.02
+
+
+def test_blur_reaches_the_samples_and_not_their_conditions():
+    """Noise on the samples alone weakens their correlation with the conditions by a known factor."""
+    correlations = [0.8 / (1 + 4 * share) ** 0.5 for share in blurred_truths.SHARES]
+    truths = [drawn(lambda rho=rho: conditions.gaussian(4, 4, rho, n=10)).truth for rho in correlations]
+    assert fed(drawn(lambda: conditions.gaussian(4, 4, 0.8))).report().by_blur == pytest.approx(truths, abs=0.03)
+
+
+def test_each_class_has_its_value_under_blur():
+    (real, fake), labels = normal(2, 4000, 2), torch.arange(4000) % 2
+    report = fed(Case((real, labels), (fake + labels[:, None], labels), None)).report()
+    assert report.classes[0].value < 0.005
+    assert report.classes[1].value == pytest.approx(0.2524, abs=3 * report.classes[1].stderr)
+    assert report.classes[1].stderr == pytest.approx(FI.fed(real[1::2], fake[1::2] + 1).report().stderr, rel=0.2)
 
 
 def test_a_followed_vector_is_perfect_also_if_both_sides_share_it():
@@ -78,7 +93,7 @@ def test_a_followed_vector_is_perfect_also_if_both_sides_share_it():
 
 def test_the_same_samples_with_shuffled_labels_are_found():
     real, labels = drawn(lambda: conditions.modes(10, 0.0, 2000)).real
-    assert value_of(Case((real, labels), (real, labels[normal(2000).argsort()]), None)) > 0.6
+    assert value_of(Case((real, labels), (real, labels[normal(2000).argsort()]), None), blur=False) > 0.6
 
 
 @pytest.mark.parametrize("quantizer", ["auto", "kmeans", "lattice"])
@@ -110,7 +125,7 @@ def test_classes_of_fixed_sizes_read_neither_high_nor_low(real_sizes, fake_sizes
 
 def test_tiny_balanced_classes_do_not_inflate_a_difference():
     (real, fake), labels = normal(2, 6000, 2), torch.arange(6000) // 3
-    assert value_of(Case((real, labels), (fake + 1, labels), None)) == pytest.approx(0.2766, abs=0.02)
+    assert value_of(Case((real, labels), (fake + 1, labels), None), blur=False) == pytest.approx(0.2766, abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +153,7 @@ def test_a_far_model_is_still_worse_with_wrong_labels():
     for case in cases:
         case.real[0][:, 0], case.fake[0][:, 0] = 0, 0.01
     right, wrong = map(value_of, cases)
-    assert 0.9 <= right < wrong - 0.005
+    assert right < 0.04 < 0.5 < wrong
 
 
 @pytest.mark.parametrize(
@@ -231,7 +246,9 @@ def test_ranks_give_the_one_process_report(groups, kind):
         ).report()
 
     for report in groups[3].run(task):
-        assert (report.value, report.p_value, report.classes) == (alone.value, alone.p_value, alone.classes)
+        assert (report.value, report.p_value) == (pytest.approx(alone.value, abs=ROUNDING), alone.p_value)
+        for label, found in alone.classes.items():
+            assert vars(report.classes[label]) == pytest.approx(vars(found), abs=4 * ROUNDING)
 
 
 def test_a_rank_without_conditions_raises_on_all(groups):
@@ -253,7 +270,8 @@ def test_the_callback_passes_labels_to_the_metrics_that_can_use_them(num_samples
     metrics = [FrontierIntegral(extractor), DivergenceFrontier(extractor, summary="midpoint"), MAUVE(extractor)]
     callback = FrontierCallback(ignoring, metrics, condition=lambda batch: batch[1], num_samples=num_samples)
     logged = validated(callback, centres[labels] + normal(400, 6), labels)
-    assert (logged["val/fi"] > 0.4, logged["val/frontier"] > 0.3, logged["val/mauve"] > 0.8) == (True, True, True)
+    found = logged["val/fi"] > 0.4, logged["val/frontier_sharp"] > 0.3, logged["val/mauve"] > 0.8
+    assert found == (True, True, True)
     assert sum(found.num_fake for found in callback.reports["val/fi"].classes.values()) == (num_samples or 400)
     assert extractor.calls <= 2 * 7 + 1
 

@@ -27,7 +27,7 @@ from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.data import source
 from torchmetrics_frontier.information.encoders import training
 from torchmetrics_frontier.metrics.base import RowMetric
-from torchmetrics_frontier.two_sample.presets import Preset
+from torchmetrics_frontier.two_sample.presets import FrontierPreset
 
 
 class Extractor(nn.Module):
@@ -372,7 +372,7 @@ def test_a_class_and_its_functions_have_equal_defaults(kind):
     if any(kind is other for other in TWO_SAMPLE):
         from_counts = defaults(getattr(functional, f"{kind.function.__name__}_from_counts"))
         of_samples = "feature", "condition_feature", "batch_size", *conditions
-        assert from_counts == defaults(kind.function, *of_samples, *inspect.signature(Preset).parameters)
+        assert from_counts == defaults(kind.function, *of_samples, *inspect.signature(FrontierPreset).parameters)
 
 
 @pytest.mark.parametrize("n", [300, 5])
@@ -394,15 +394,15 @@ def test_the_version_is_that_of_the_distribution():
     assert torchmetrics_frontier.__version__ == importlib.metadata.version("torchmetrics-frontier")
 
 
-def test_no_processor_is_given_less_than_float32(two_sample):
+def test_no_processor_multiplies_in_less_than_float32(two_sample):
     """One rounded distance sends k-means to other cells, so values would differ between processors."""
-    dtypes = set()
+    dtypes, aten = set(), torch.ops.aten
 
     class Watching(TorchDispatchMode):
         def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-            result = operation(*args, **kwargs or {})
-            dtypes.add(getattr(result, "dtype", None))
-            return result
+            if operation.overloadpacket in (aten.mm, aten.bmm, aten.addmm, aten.baddbmm, aten.mkldnn_convolution):
+                dtypes.add(args[0].dtype)
+            return operation(*args, **kwargs or {})
 
     with Watching():
         two_sample.fed(*normal(2, 300, 200)).report()

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from benchmarks import cases
-from tests.kinds import FI
+from tests.kinds import FI, normal
 from tests.ranks import Ranks
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -35,19 +35,44 @@ def test_update_never_waits(kind):
     assert all(batch.is_cuda for (batch,) in metric.metric_state.values())
 
 
+def waits_of(metric):
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            metric.compute()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    return len(caught)
+
+
 def test_the_waits_of_k_means_do_not_grow_with_rows_or_runs():
     def waits(n, num_runs):
-        metric = on_gpu(FI, cases.embeddings(n, 256), quantizer="kmeans", num_runs=num_runs)
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                metric.compute()
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        return len(caught)
+        return waits_of(on_gpu(FI, cases.embeddings(n, 256), quantizer="kmeans", num_runs=num_runs))
 
     assert waits(100_000, 8) <= waits(5000, 1) < 40
+
+
+@pytest.mark.parametrize("case", ["plain", "wide", "collapsed", "labels", "vectors"])
+def test_the_learner_agrees_with_the_cpu_and_with_itself(case):
+    real, fake = (torch.from_numpy(side) for side in cases.embeddings(3000, 600 if case == "wide" else 32))
+    if case == "collapsed":
+        fake[:1000] = fake[:20].repeat(50, 1)
+    conditions = {"labels": (real[:, 0] > 0).long(), "vectors": real[:, :3] + normal(3000, 3)}.get(case)
+
+    def report(device):
+        metric = FI.make().to(device)
+        for rows, is_real in ((real, True), (fake, False)):
+            metric.update(rows.to(device), is_real, None if conditions is None else conditions.to(device))
+        return metric.report()
+
+    first, on_cpu = report("cuda"), report("cpu")
+    assert first.by_blur == report("cuda").by_blur
+    assert first.value == pytest.approx(on_cpu.value, abs=on_cpu.stderr)
+
+
+def test_the_learner_waits_at_most_forty_times():
+    assert waits_of(on_gpu(FI, cases.embeddings(5000, 384))) <= 40
 
 
 def test_tf32_and_deterministic_mode_change_nothing(kind, monkeypatch):
@@ -70,6 +95,8 @@ def test_nccl_gives_the_one_process_value(kind, compute_on_cpu):
 
     ranks = Ranks(2, "nccl")
     try:
-        assert ranks.run(lambda rank: value(slice(rank, None, 2))) == pytest.approx([value(slice(None))] * 2, abs=1e-4)
+        assert ranks.run(lambda rank: value(slice(rank, None, 2))) == pytest.approx(
+            [value(slice(None))] * 2, abs=max(1e-4, kind.tolerance)
+        )
     finally:
         ranks.close()

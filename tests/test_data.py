@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.kinds import FI, normal, noted
+from tests.kinds import FI, SHARP, normal, noted
 from torchmetrics_frontier import FrontierWarning
 from torchmetrics_frontier import functional as F
 
@@ -106,14 +106,17 @@ def test_identical_sides_are_perfect_without_a_warning(rows):
 @pytest.mark.parametrize(("distinct", "least"), [(1, 0.9), (5, 0.75)])
 def test_collapse_reads_as_bad(n, distinct, least):
     report = FI.fed(normal(n, 16), normal(distinct, 16, seed=1).repeat(n // distinct, 1)).report()
-    assert report.value > least
+    assert report.sharp > least
+    assert report.value > 0.7
     assert report.num_distinct_fake == distinct
 
 
 def test_a_few_distinct_rows_are_counted_exactly():
     rows = torch.tensor([[0.0, 1.0], [1.0, 1.0], [1.0, 1.0001], [-0.0, 1.0]])
     real, fake = rows[[0] * 50 + [1] * 50], rows[[3] * 20 + [1] * 30 + [2] * 50]
-    assert FI.expected(real, fake) == pytest.approx(float(F.frontier_integral_from_counts([50, 50, 0], [20, 30, 50])))
+    assert SHARP.expected(real, fake) == pytest.approx(
+        float(F.frontier_integral_from_counts([50, 50, 0], [20, 30, 50]))
+    )
 
 
 def test_rows_that_differ_only_in_signs_are_distinct():

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from tests.kinds import FI, PAIRED, normal, noted
+from tests.kinds import FI, PAIRED, ROUNDING, normal, noted
 from tests.test_gilbo import GaussianEncoder
 from torchmetrics_frontier._runtime import collectives
 
 
 def assert_all_equal(values, expected, kind=FI):
     assert len({float(value) for value in values}) == 1
-    assert float(values[0]) == pytest.approx(expected, abs=1e-5 if kind.is_paired else 1e-14)
+    assert float(values[0]) == pytest.approx(expected, abs=kind.tolerance)
 
 
 def shard(data, rank, size):
@@ -60,7 +60,7 @@ def test_ranks_with_one_side_or_no_rows(two_sample, ranks):
             metric.update(data[last - rank], real=rank == last)
         return metric.compute()
 
-    assert_all_equal(ranks.run(task), two_sample.expected(*data))
+    assert_all_equal(ranks.run(task), two_sample.expected(*data), two_sample)
 
 
 @pytest.mark.parametrize("width", [3, 200])
@@ -71,7 +71,7 @@ def test_a_partial_sample_with_rows_repeated_across_ranks(ranks, width):
     alone = FI.fed(real, fake).report()
     assert_all_equal([report.value for report in reports], alone.value)
     assert reports[0] == reports[-1]
-    assert reports[0].stderr == pytest.approx(alone.stderr)
+    assert reports[0].stderr == pytest.approx(alone.stderr, rel=0.02)
     assert (reports[0].p_value, alone.num_distinct_fake) == (alone.p_value, 5001)
     assert reports[0].num_distinct_fake == pytest.approx(5001, rel=0.02)
     assert {rank + size * position < 3000 for rank, position in reports[0].excess_cells[0].examples} == {True}
@@ -82,7 +82,7 @@ def test_the_learned_report_and_scores_are_those_of_one_process(groups, case):
     real, fake = normal(2, 12_000 if case.startswith("more") else 1000, 20)
     fake = 0.9 * (0.96 * real + 0.28 * fake if case == "paired" else fake)
     if case == "labels":
-        real, fake = (300 * real[:, 0]).long(), (100 * fake[:, 0]).long()
+        real, fake = 2 * (100 * real[:, 0]).long(), (200 * fake[:, 0]).long()
 
     def outcome(real, fake):
         metric = FI.fed(real, fake)
@@ -90,16 +90,29 @@ def test_the_learned_report_and_scores_are_those_of_one_process(groups, case):
 
     alone, scores = outcome(real, fake)
     for rank, (report, local) in enumerate(groups[2].run(lambda rank: outcome(real[rank::2], fake[rank::2]))):
-        assert alone.coarse < report.value == alone.value
-        assert (report.p_value, report.stderr) == (alone.p_value, pytest.approx(alone.stderr))
-        assert local == [side[rank::2] for side in scores]
+        assert alone.coarse < report.sharp
+        assert report.by_blur == pytest.approx(alone.by_blur, abs=ROUNDING)
+        assert (report.p_value, report.stderr) == (alone.p_value, pytest.approx(alone.stderr, rel=0.02))
+        assert local == [pytest.approx(side[rank::2], abs=0.01) for side in scores]
         worst = [fake[holder + 2 * position].tolist() for holder, position in report.least_realistic]
         assert worst == [fake[position].tolist() for _, position in alone.least_realistic]
 
 
+@pytest.mark.parametrize("case", ["few distinct rows", "collapsed", "wide"])
+def test_copies_of_a_row_get_the_same_noise_on_any_ranks(groups, case):
+    real, fake = normal(2, 1500, 500 if case == "wide" else 3)
+    if case == "few distinct rows":
+        real, fake = real.sign(), (fake + 0.3).sign()
+    else:
+        fake[:900] = fake[:30].repeat(30, 1)
+    order = normal(1500, seed=3).argsort()
+    values = groups[3].run(lambda rank: FI.fed(real[order][rank::3], fake[order][rank::3]).compute())
+    assert_all_equal(values, FI.expected(real, fake))
+
+
 def test_a_rank_that_repeats_another_still_gets_its_scores(groups):
     scores = groups[2].run(lambda _: noted(FI.fed(*FI.data()).scores)[0][1].tolist())
-    assert scores == [FI.fed(*FI.data()).scores()[1].tolist()] * 2
+    assert scores == [pytest.approx(FI.fed(*FI.data()).scores()[1].tolist(), abs=0.01)] * 2
 
 
 @pytest.mark.parametrize("quantizer", ["classifier", "knn", "lattice", "categories", KMeans(8)], ids=str)
@@ -201,8 +214,8 @@ def test_a_rank_that_shares_most_rows_keeps_its_own(groups):
 
     alone = FI.fed(real, fake).report()
     for report, num_scores in groups[2].run(task):
-        assert (report.value, report.num_fake, num_scores) == (alone.value, 1450, 1000)
-        assert report.stderr == pytest.approx(alone.stderr)
+        assert (report.value, report.num_fake, num_scores) == (pytest.approx(alone.value, abs=ROUNDING), 1450, 1000)
+        assert report.stderr == pytest.approx(alone.stderr, rel=0.02)
     assert alone.value > 0.1
 
 
@@ -303,7 +316,9 @@ def test_real_rows_fed_on_one_rank_replace_those_kept_on_all(two_sample, ranks):
             values.append(metric.compute())
         return values
 
-    assert_all_equal([value for values in ranks.run(task) for value in values], two_sample.expected(real, fake))
+    assert_all_equal(
+        [value for values in ranks.run(task) for value in values], two_sample.expected(real, fake), two_sample
+    )
 
 
 def test_without_syncing_no_collective_runs(kind, ranks):

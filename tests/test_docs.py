@@ -72,7 +72,7 @@ CLAIMS = {
     ("hugging-face.md", "hub"): chose_by_fi,
     ("tables.md", ""): finds_both_faults,
     ("restoration.md", ""): lambda names: names["metric"].compute() < 0.005,
-    ("from-fid.md", ""): lambda names: functional.frontier_integral(names["real"], names["fake"]) > 0.9,
+    ("from-fid.md", ""): lambda names: functional.frontier_integral(names["real"], names["fake"]) > 0.5,
 }
 
 

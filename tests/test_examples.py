@@ -4,6 +4,7 @@ import re
 import runpy
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,10 @@ def run(tmp_path, monkeypatch, capsys):
 def test_digits_vae_on_two_processes(tmp_path):
     command = [sys.executable, EXAMPLES / "digits_vae.py", "--devices", "2"]
     values = values_of_fi(subprocess.check_output(command, cwd=tmp_path, text=True))
-    assert values[-1] < values[0] / 2
+    (best,) = tmp_path.rglob("*.ckpt")
+    assert best.name.startswith(f"epoch={10 * values.index(min(values)) + 9}-")
+    assert values[-1] < values[0] - 0.15
+    assert all(earlier - later > 0.01 for earlier, later in pairwise(values[:4]))  # so early stopping lets it go on
     assert {file.suffix for file in tmp_path.rglob("*")} >= {".png", ".ckpt", ".csv"}
 
 
@@ -41,7 +45,7 @@ def test_plain_torchrun():
     output = subprocess.check_output(
         [*torchrun, "--local-addr", "127.0.0.1", EXAMPLES / "plain_torchrun.py"], text=True
     )
-    assert values_of_fi(output)[1:] == pytest.approx([0.2766, 0], abs=0.02)
+    assert values_of_fi(output)[1:] == pytest.approx([0.2524, 0], abs=0.02)  # by quadrature
     assert "5000 generated rows" in output
 
 

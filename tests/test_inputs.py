@@ -11,7 +11,7 @@ import pyarrow
 import pytest
 import torch
 
-from tests.kinds import FI, PAIRED, normal, noted
+from tests.kinds import FI, PAIRED, SHARP, normal, noted
 from torchmetrics_frontier import functional as F
 
 #: Of N(0, I) against N((1, 1), I), by quadrature.
@@ -27,15 +27,16 @@ def shifted(n=2000):
 @pytest.mark.parametrize(("scale", "offset"), [(1, 1.7e9), (1, -1e13), (1e-60, 0), (1e200, 0), (1e-12, 1)])
 def test_float64_is_read_at_any_offset_and_scale(scale, offset, quantizer):
     real, fake = (rows * scale + offset for rows in shifted())
-    value = FI.expected(real, fake, quantizer=quantizer)
+    value = SHARP.expected(real, fake, quantizer=quantizer)
     assert value == pytest.approx(SHIFTED, abs=0.03)
-    assert FI.fed(real.flip(0).numpy(), fake.tolist(), quantizer=quantizer).compute() == value
+    assert SHARP.fed(real.flip(0).numpy(), fake.tolist(), quantizer=quantizer).compute() == value
 
 
 def test_a_few_far_values_do_not_hide_a_timestamp():
     real, fake = (rows + torch.tensor([1.7e9, 0]).double() for rows in shifted())
     real[:20, 0], fake[:19, 0], fake[19, 0] = 0, 0, 1e300
-    assert FI.expected(real, fake) == pytest.approx(SHIFTED, abs=0.03)
+    assert SHARP.expected(real, fake) == pytest.approx(SHIFTED, abs=0.03)
+    assert FI.expected(real, fake) == pytest.approx(FI.expected(*shifted()), abs=0.03)
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [(np.int32, 2**30), (np.uint32, 2**31), (np.int64, 2**60)])
@@ -50,7 +51,7 @@ def test_large_integers_stay_apart(two_sample, dtype, offset):
 def test_a_rare_flag_on_a_large_constant_is_seen():
     real, fake = torch.full((2, 2000, 2), 10**9)
     fake[:20, 0] += 1
-    assert FI.expected(real, fake) == pytest.approx(float(F.frontier_integral_from_counts([2000, 0], [1980, 20])))
+    assert SHARP.expected(real, fake) == pytest.approx(float(F.frontier_integral_from_counts([2000, 0], [1980, 20])))
 
 
 def test_ordinary_float64_gives_the_value_of_its_float32_cast(kind):

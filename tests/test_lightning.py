@@ -126,8 +126,12 @@ def test_two_processes_pick_the_best_checkpoint_with_the_one_process_value(pl, t
     trainer.fit(model_for(pl, FI, SHIFTS), batches, batches)
     saved = torch.load(checkpoint.best_model_path, weights_only=False)
     assert (saved["epoch"], list(saved["state_dict"])) == (1, ["weight"])
-    assert float(saved["callbacks"][checkpoint.state_key]["best_model_score"]) == FI.expected(real, fake)
-    assert float(trainer.callback_metrics["value"]) == pytest.approx(FI.expected(real, fake + SHIFTS[-1]))
+    assert float(saved["callbacks"][checkpoint.state_key]["best_model_score"]) == pytest.approx(
+        FI.expected(real, fake), abs=FI.tolerance
+    )
+    assert float(trainer.callback_metrics["value"]) == pytest.approx(
+        FI.expected(real, fake + SHIFTS[-1]), abs=FI.tolerance
+    )
 
 
 def in_group(namespace, rank, size, **options):
@@ -153,4 +157,4 @@ def test_every_metric_logs_under_ddp(pl, kind, groups):
         trainer.fit(model_for(pl, kind), loader(*kind.data()), loader(*kind.data()))
         return float(trainer.callback_metrics["value"])
 
-    assert groups[2].run(task) == pytest.approx([kind.expected(*kind.data())] * 2, abs=1e-5)
+    assert groups[2].run(task) == pytest.approx([kind.expected(*kind.data())] * 2, abs=max(1e-5, kind.tolerance))

@@ -6,7 +6,7 @@ import torch
 from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.mixture import GaussianMixture
 
-from tests.kinds import FI, normal
+from tests.kinds import FI, SHARP, normal
 from torchmetrics_frontier import MAUVE, PRD, FrontierIntegral
 from torchmetrics_frontier import functional as F
 
@@ -61,7 +61,7 @@ def test_reused_cells_find_nothing_in_a_perfect_model(quantizer):
 def test_reused_cells_see_a_fault_that_the_first_model_did_not_have():
     real, fake, other = normal(3, 1000, 64)
     cells = FI.fed(real, fake + 0.1).report().quantizer
-    assert FI.expected(real, 0.7 * other, quantizer=cells) > 0.7
+    assert SHARP.expected(real, 0.7 * other, quantizer=cells) > 0.7
 
 
 def test_reused_cells_tell_apart_labels_that_they_never_saw():
@@ -93,7 +93,7 @@ def test_default_cells_and_runs():
 def test_one_mode_of_ten_is_precise_and_missing():
     modes = 20 * torch.eye(10)
     real, fake = modes.repeat(200, 1) + normal(2000, 10), modes[0] + normal(2000, 10, seed=1)
-    curve, report = F.prd(real, fake), FI.fed(real, fake).report()
+    curve, report = F.prd(real, fake), SHARP.fed(real, fake).report()
     assert curve.precision.max() > 0.98
     assert curve.recall.max() == pytest.approx(0.1, abs=0.01)
     assert report.missing == pytest.approx(0.45, abs=0.02)

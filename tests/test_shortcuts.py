@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from scipy.cluster import hierarchy
 from scipy.cluster.vq import kmeans2
-from torch.nn.functional import binary_cross_entropy_with_logits
 
-from benchmarks import cases
+from benchmarks import accuracy, cases
 from torchmetrics_frontier import MAUVE, FrontierIntegral
 from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier.quantizers import kmeans
 from torchmetrics_frontier.quantizers.learned.hands import Hands
-from torchmetrics_frontier.quantizers.learned.network import Network
+from torchmetrics_frontier.quantizers.learned.mixture import _merged
 from torchmetrics_frontier.quantizers.shortlists import Shortlists
 
 
@@ -89,13 +89,18 @@ def test_four_long_strides_come_as_close_to_the_points_as_six_plain_steps(name):
     assert np.mean(ratios) < 1.015
 
 
-def test_the_networks_gradients_are_those_of_autograd():
-    shapes = [(5, 7, 3), (5, 7, 1), (5, 7, 7), (5, 7, 1), (5, 1, 7), (5, 1, 1)]
-    parameters = [normal(*shape, seed=seed).requires_grad_() for seed, shape in enumerate(shapes)]
-    network = Network(None, None, list(zip(parameters[::2], parameters[1::2], strict=True)))
-    inputs, shares = normal(5, 20, 3, seed=8), normal(5, 20, seed=9).sigmoid()
-    loss = binary_cross_entropy_with_logits(network.activations(inputs)[-1][:, 0], shares)
-    torch.testing.assert_close(network.gradients(inputs, shares), torch.autograd.grad(loss, parameters))
+def test_merging_many_pairs_at_once_gives_the_tree_of_scipy():
+    centres, counts = normal(60, 5).double().numpy(), 1 + np.arange(60) % 3
+    theirs = hierarchy.ward(centres.repeat(counts, 0))
+    for size, ours in zip((2, 7, 30), _merged(centres @ centres.T, 1.0 * counts, [2, 7, 30]).T, strict=True):
+        assert len(set(zip(ours.repeat(counts), hierarchy.fcluster(theirs, size, "maxclust"), strict=True))) == size
+        assert len(set(ours)) == size
+
+
+def test_sums_of_outer_products_by_group():
+    rows, groups = normal(200, 7), torch.arange(200) % 5 * 2
+    expected = torch.stack([rows[groups == group].T @ rows[groups == group] for group in range(10)])
+    torch.testing.assert_close(linalg.group_products(rows, groups, 10), expected)
 
 
 @pytest.mark.parametrize("quantizer", ["auto", "kmeans"])
@@ -122,7 +127,7 @@ def test_hands_hold_every_row_once_and_keep_sides_and_strata_apart(num_strata):
 def test_p_values_from_hands_are_uniform_if_the_sides_are_equal():
     """Unequal sides, with rows that repeat."""
     draws = (normal(800, 3, seed=seed).round(decimals=1).tensor_split([520]) for seed in range(40))
-    assert stats.kstest([report(FrontierIntegral(), *sides).p_value for sides in draws], "uniform").pvalue > 0.01
+    assert stats.kstest([accuracy.p_value(sides) for sides in draws], "uniform").pvalue > 0.01
 
 
 @pytest.mark.parametrize("make", [MAUVE, lambda: FrontierIntegral(quantizer="kmeans")], ids=["MAUVE", "k-means"])

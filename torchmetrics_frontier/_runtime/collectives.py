@@ -7,7 +7,7 @@ import io
 import os
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.devices import CPU
 
+Name = TypeVar("Name")
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 SyncFunction = Callable[..., list[Tensor]]
@@ -44,6 +45,10 @@ class World:
     def reduce(self, task: Callable[[], Part], combine: Callable[[list[Part]], Result]) -> Result:
         """Run `task` on every rank and `combine` on the first, and give each the combined result."""
         return combine([task()])
+
+    def sum(self, task: Callable[[], Mapping[Name, Tensor]]) -> dict[Name, Tensor]:
+        """Run `task` on every rank, and give each the sums of its tensors, which are alike in order and shape."""
+        return dict(task())
 
 
 def connect(device: torch.device, accelerator: torch.device, group: Any, sync_fn: SyncFunction | None) -> World:
@@ -86,8 +91,9 @@ class _ConnectedWorld(World, ABC):
             result, error = task(), None
         except Exception as failure:
             error = failure
-        for received in self._all_gather(_serialize(error and _portable(error))):
-            self._open(received, error)
+        if self._all_reduce(torch.tensor([float(error is not None)], device=CPU)):
+            for received in self._all_gather(_serialize(error and _portable(error))):
+                self._open(received, error)
         return result
 
     def gather(self, task: Callable[[], Part]) -> list[Part]:
@@ -95,12 +101,24 @@ class _ConnectedWorld(World, ABC):
         return [self._open(received, error) for received in self._all_gather(message)]
 
     def reduce(self, task: Callable[[], Part], combine: Callable[[list[Part]], Result]) -> Result:
-        message, error = _attempt(task)
+        own: list[Part] = []
+        # The first rank's part need not travel.
+        message, error = _attempt(task if self.rank else lambda: own.append(task()))
         parts, answer = self._gather_on_first(message), b""
         if self.rank == 0:
-            answer, error = _attempt(lambda: combine([self._open(part, error) for part in parts]))
+            answer, error = _attempt(lambda: combine(own + [self._open(part, error) for part in parts][1:]))
         result: Result = self._open(self._broadcast(answer), error)
         return result
+
+    def sum(self, task: Callable[[], Mapping[Name, Tensor]]) -> dict[Name, Tensor]:
+        parts = self.run(task)
+        totals = dict(parts)
+        for dtype in dict.fromkeys(part.dtype for part in parts.values()):
+            alike = {name: part for name, part in parts.items() if part.dtype == dtype}
+            total = self._all_reduce(torch.cat([part.flatten() for part in alike.values()])).to(self.device)
+            pieces = zip(alike.items(), total.split([part.numel() for part in alike.values()]), strict=True)
+            totals |= {name: piece.view(part.shape) for (name, part), piece in pieces}
+        return totals
 
     def _open(self, message: bytes, local_error: Exception | None) -> Any:
         # Messages come only from the job's own ranks, as in torch's object collectives.
@@ -111,6 +129,9 @@ class _ConnectedWorld(World, ABC):
 
     @abstractmethod
     def _all_gather(self, message: bytes) -> list[bytes]: ...
+
+    @abstractmethod
+    def _all_reduce(self, values: Tensor) -> Tensor: ...
 
     def _gather_on_first(self, message: bytes) -> list[bytes]:
         return self._all_gather(message)
@@ -130,6 +151,11 @@ class _GroupWorld(_ConnectedWorld):
         with self._on_the_wire():
             dist.all_gather_object(messages, message, self.group)
         return messages
+
+    def _all_reduce(self, values: Tensor) -> Tensor:
+        values = values.to(self.wire)
+        dist.all_reduce(values, group=self.group)
+        return values
 
     def _gather_on_first(self, message: bytes) -> list[bytes]:
         messages = [b""] * self.size
@@ -166,6 +192,9 @@ class _FunctionWorld(_ConnectedWorld):
         padded = np.frombuffer(bytearray(message.ljust(max(lengths))), np.uint8)
         received = self.sync_fn(torch.from_numpy(padded).to(self.wire), group=self.group)
         return [tensor[:length].cpu().numpy().tobytes() for tensor, length in zip(received, lengths, strict=True)]
+
+    def _all_reduce(self, values: Tensor) -> Tensor:
+        return torch.stack(self.sync_fn(values.to(self.wire), group=self.group)).sum(0)
 
 
 def _attempt(task: Callable[[], object]) -> tuple[bytes, Exception | None]:

@@ -78,4 +78,4 @@ def conditions_of(rows: Rows) -> Rows:
 
 
 def as_labels(words: Tensor) -> Tensor:
-    return words.to(torch.int16).contiguous().view(torch.int64)[:, 0]
+    return words.to(torch.int16).flatten().view(torch.int64)

@@ -34,7 +34,7 @@ def fingerprint(rows: Rows) -> tuple[Keys, int]:
         return scramble(rows.as_tensor().cpu().numpy().view(np.uint64)), 0
 
     width, device = rows.width, rows.device
-    size = min(len(rows), block_size(2 * width, device))
+    size = min(len(rows), 2 * block_size(width, device))
     weights = _weights((width + 1) // 2, device)
     values = torch.zeros(size, 2 * len(weights), dtype=torch.float32, device=device)
     mixed = torch.empty(size, len(weights), dtype=torch.int64, device=device)

@@ -134,13 +134,14 @@ class Rows:
 
     def take(self, positions: Integers) -> Tensor:
         """A copy of the flattened rows at `positions`."""
-        device, size = self.device, block_size(self.width, self.device)
+        device, size = self.device, 4 * block_size(self.width, self.device)
         order, starts = np.argsort(positions), np.cumsum([0, *map(len, self.batches)])
         bounds = np.searchsorted(positions[order], starts)
-        sources, slots = torch.from_numpy(np.stack([positions[order], order])).to(device)
+        within = positions[order] - np.repeat(starts[:-1], np.diff(bounds))
+        sources, slots = torch.from_numpy(np.stack([within, order])).to(device)
         output = allocate((len(positions), self.width), self.first.dtype, device)
-        for batch, start, low, high in zip(self.batches, starts, bounds, bounds[1:], strict=False):
+        for batch, low, high in zip(self.batches, bounds, bounds[1:], strict=False):
             for first in range(low, high, size):
                 part = slice(first, min(first + size, high))
-                output.index_copy_(0, slots[part], batch.index_select(0, sources[part] - start).reshape(-1, self.width))
+                output.index_copy_(0, slots[part], batch.index_select(0, sources[part]).reshape(-1, self.width))
         return output

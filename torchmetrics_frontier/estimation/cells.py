@@ -13,6 +13,8 @@ from torchmetrics_frontier.estimation.integral import IntegralScore
 _EVIDENCE = 3.5
 #: A few learned cells were picked among many, and are as noisy as this many fixed ones.
 _MIN_DEGREES = 25
+#: Cells of one row are joined once they make up this share of the cells. Fewer shift the value by less than its noise.
+TOO_MANY_SINGLES = 0.05
 
 
 def shared_by_the_rare(pooled: NDArray[np.int64] | Floats, most: int) -> NDArray[np.int64]:
@@ -25,13 +27,29 @@ def shared_by_the_rare(pooled: NDArray[np.int64] | Floats, most: int) -> NDArray
     return np.unique(slots, return_inverse=True)[1]
 
 
-def finds_more(fine: Sequence[Counts], coarse: Sequence[Counts]) -> bool:
-    """Whether the fine cells show a larger frontier integral than the coarse ones, and than noise does.
+def joining_singles(pooled: NDArray[np.int64] | Floats) -> NDArray[np.int64]:
+    """A new index for each cell, such that none is empty and, if they are many, all with a single row are one.
 
-    At P = Q the integral is (1/n + 1/m)/6 times a χ² variable with a degree of freedom for each cell but one. A
-    cell of few rows adds more to its variance: 4.5 times as much with two rows.
+    A row that is alone in its cell reads as a difference, and the jackknife cannot tell that it is none.
     """
-    (real, fake), integral = fine[0], IntegralScore("jackknife")
+    is_single = pooled == 1
+    is_single &= is_single.sum() > TOO_MANY_SINGLES * (pooled > 0).sum()
+    is_kept = (pooled > 0) & ~is_single
+    return np.asarray(np.where(is_single, is_kept.sum(), np.maximum(is_kept.cumsum() - 1, 0)))
+
+
+def finds_more(fine: Sequence[Counts], coarse: Sequence[Counts]) -> bool:
+    """Whether the fine cells show a larger frontier integral than the coarse ones, and than noise does."""
+    integral = IntegralScore("jackknife")
+    return integral(fine) > max(integral(coarse), noise_floor(fine[0]))
+
+
+def noise_floor(counts: Counts) -> float:
+    """The frontier integral that chance hardly ever gives in these cells if P = Q.
+
+    It is then (1/n + 1/m)/6 times a χ² variable with a degree of freedom for each cell but one. A cell of few rows
+    adds more to its variance: 4.5 times as much with two rows.
+    """
+    real, fake = counts
     degrees = max(_MIN_DEGREES, (1 + 7 / (real + fake)).sum() - 1)
-    noise = (1 / real.sum() + 1 / fake.sum()) / 6 * math.sqrt(2 * degrees)
-    return bool(integral(fine) > max(integral(coarse), _EVIDENCE * noise))
+    return float(_EVIDENCE * (1 / max(1, real.sum()) + 1 / max(1, fake.sum())) / 6 * math.sqrt(2 * degrees))

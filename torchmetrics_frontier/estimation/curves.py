@@ -12,7 +12,7 @@ from torch import Tensor
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier.estimation import estimators
 from torchmetrics_frontier.estimation.divergences import FDivergence, FDivergenceOption, Renyi
-from torchmetrics_frontier.estimation.estimators import Counts, EstimatorOption, Floats
+from torchmetrics_frontier.estimation.estimators import EstimatorOption, Floats, Run
 
 Lambdas = int | Sequence[float] | Tensor | Floats
 Divergence = FDivergenceOption | Renyi
@@ -66,7 +66,7 @@ class MAUVECurve(NamedTuple):
     diversity: Tensor
 
 
-def _mean_frontier(runs: Sequence[Counts], estimator: EstimatorOption, option: Divergence, lambdas: Floats) -> Floats:
+def _mean_frontier(runs: Sequence[Run], estimator: EstimatorOption, option: Divergence, lambdas: Floats) -> Floats:
     if not runs:
         return np.full((2, len(lambdas)), math.nan)
     curves, divergence = [], _as_divergence(option)
@@ -107,7 +107,7 @@ class FrontierScore:
         _as_lambdas(self.lambdas)
         _as_divergence(self.divergence)
 
-    def __call__(self, runs: Sequence[Counts]) -> float | FrontierCurve:
+    def __call__(self, runs: Sequence[Run]) -> float | FrontierCurve:
         if self.summary is None:
             return self.curve(runs)
         ends_and_middle = np.insert(_as_lambdas(self.lambdas)[[0, -1]], 1, 0.5)
@@ -115,7 +115,7 @@ class FrontierScore:
         summaries = {"diversity_error": errors[0, 0], "midpoint": errors[:, 1].mean(), "quality_error": errors[1, 2]}
         return float(summaries[self.summary])
 
-    def curve(self, runs: Sequence[Counts]) -> FrontierCurve:
+    def curve(self, runs: Sequence[Run]) -> FrontierCurve:
         lambdas = _as_lambdas(self.lambdas)
         errors = _mean_frontier(runs, self.estimator, self.divergence, lambdas)
         return FrontierCurve(*map(torch.from_numpy, (*errors, lambdas)))
@@ -135,12 +135,12 @@ class MAUVEScore:
         arguments.between("scaling", self.scaling)
         arguments.integer("num_weights", self.num_weights, 2, _MAX_POINTS)
 
-    def __call__(self, runs: Sequence[Counts]) -> float:
+    def __call__(self, runs: Sequence[Run]) -> float:
         # The weights already order the points. Sorting them instead goes wrong where they tie.
         areas = [-torch.trapezoid(curve.diversity, curve.quality) for curve in (self.curve([run]) for run in runs)]
         return min(1.0, float(torch.stack(areas).mean())) if runs else math.nan
 
-    def curve(self, runs: Sequence[Counts]) -> MAUVECurve:
+    def curve(self, runs: Sequence[Run]) -> MAUVECurve:
         errors = _mean_frontier(runs, self.estimator, "kl", np.linspace(1e-6, 1 - 1e-6, self.num_weights))
         diversity, quality = np.exp(-self.scaling * errors)
         return MAUVECurve(torch.from_numpy(np.r_[1.0, quality, 0.0]), torch.from_numpy(np.r_[0.0, diversity, 1.0]))
@@ -162,17 +162,17 @@ class PRDScore:
         arguments.choice("summary", self.summary, (None, "f_beta"))
         arguments.between("beta", self.beta)
 
-    def __call__(self, runs: Sequence[Counts]) -> float | PRDCurve:
+    def __call__(self, runs: Sequence[Run]) -> float | PRDCurve:
         curve = self.curve(runs)
         return curve if self.summary is None else curve.f_beta(self.beta)
 
-    def curve(self, runs: Sequence[Counts]) -> PRDCurve:
+    def curve(self, runs: Sequence[Run]) -> PRDCurve:
         slopes = np.tan(np.linspace(1e-10, np.pi / 2 - 1e-10, self.num_angles))
         precision = np.mean([self._precision(run, slopes) for run in runs], 0) if runs else slopes * math.nan
         columns = np.minimum(precision, 1.0), np.minimum(precision / slopes, 1.0), slopes
         return PRDCurve(*map(torch.from_numpy, columns))
 
-    def _precision(self, run: Counts, slopes: Floats) -> Floats:
+    def _precision(self, run: Run, slopes: Floats) -> Floats:
         p, q = estimators.estimate(run, self.estimator)
         p, q = p[p > 0], q[p > 0]
         order = np.argsort(q / p)

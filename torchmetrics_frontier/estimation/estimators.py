@@ -1,6 +1,6 @@
 """Estimators of a distribution from its counts per cell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,6 +18,26 @@ class Counts(NamedTuple):
 
     real: Floats
     fake: Floats
+
+    @classmethod
+    def in_cells(cls, table: NDArray[Any], cells: NDArray[np.int64]) -> "Counts":
+        """From counts in shape (sides, parts), and the cell that each part belongs to."""
+        return cls(*(np.bincount(cells, side).astype(np.float64) for side in table))
+
+
+class Levels(NamedTuple):
+    """The counts at each level of blur. They stand for cells (level, bin), if a row draws its level by the weights."""
+
+    counts: Sequence[Counts]
+    weights: Sequence[float]
+
+
+Run = Counts | Levels
+
+
+def levels_of(run: Run) -> Iterator[tuple[Counts, float]]:
+    """With their weights."""
+    return zip(*run, strict=True) if isinstance(run, Levels) else iter([(run, 1.0)])
 
 
 def as_weights(name: str, values: Any) -> Floats:
@@ -86,8 +106,11 @@ def check_estimator(estimator: object, *also_allowed: str) -> None:
         arguments.between("estimator", estimator)
 
 
-def estimate(counts: Counts, estimator: EstimatorOption) -> tuple[Floats, Floats]:
+def estimate(counts: Run, estimator: EstimatorOption) -> tuple[Floats, Floats]:
     """The estimates of P and Q."""
+    if isinstance(counts, Levels):
+        p, q = np.hstack([weight * np.stack(estimate(level, estimator)) for level, weight in levels_of(counts)])
+        return p, q
     if estimator not in ("plug-in", 0):
         require_whole(f"`estimator={estimator!r}`", *counts)
     weigh = _WEIGHTS[estimator] if isinstance(estimator, str) else lambda side: side + float(estimator)

@@ -44,7 +44,7 @@ def too_alike(counts: Counts, seed: int) -> bool:
 
 def _at_most_max_cells(counts: Counts) -> Counts:
     index = shared_by_the_rare(counts.real + counts.fake, _MAX_CELLS)
-    return Counts(*(np.bincount(index, side).astype(np.float64) for side in counts))
+    return Counts.in_cells(np.stack(counts), index)
 
 
 def _shuffled(counts: Counts, number: int, seed: int) -> Iterator[Floats]:

@@ -8,8 +8,8 @@ from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.curves import Divergence, FrontierCurve, FrontierScore, FrontierSummary, Lambdas
 from torchmetrics_frontier.estimation.estimators import EstimatorOption
 from torchmetrics_frontier.functional.two_sample import read_conditions, value_of
-from torchmetrics_frontier.two_sample.pipeline import DivergenceMeasure
-from torchmetrics_frontier.two_sample.presets import Count, Preset, QuantizerOption
+from torchmetrics_frontier.two_sample.measure import Measure
+from torchmetrics_frontier.two_sample.presets import Count, FrontierPreset, QuantizerOption
 
 
 def divergence_frontier(
@@ -20,6 +20,7 @@ def divergence_frontier(
     fake_condition: Any = None,
     feature: Feature | None = None,
     condition_feature: Feature | None = None,
+    blur: bool = True,
     lambdas: Lambdas = 99,
     divergence: Divergence = "kl",
     summary: FrontierSummary | None = None,
@@ -49,6 +50,6 @@ def divergence_frontier(
         tensor(0.2158, dtype=torch.float64)
     """
     score = FrontierScore(estimator, lambdas, divergence, summary)
-    measure = DivergenceMeasure(Preset(num_clusters, quantizer, num_runs, seed), score)
+    measure = Measure(FrontierPreset(num_clusters, quantizer, num_runs, seed, blur), score)
     conditions = read_conditions(real_condition, fake_condition, condition_feature, batch_size)
     return cast("Tensor | FrontierCurve", value_of(measure, real, fake, feature, batch_size, conditions))

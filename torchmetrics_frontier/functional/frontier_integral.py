@@ -7,8 +7,8 @@ from torch import Tensor
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore
 from torchmetrics_frontier.functional.two_sample import read_conditions, value_of
-from torchmetrics_frontier.two_sample.pipeline import IntegralMeasure
-from torchmetrics_frontier.two_sample.presets import Count, Preset, QuantizerOption
+from torchmetrics_frontier.two_sample.measure import Measure
+from torchmetrics_frontier.two_sample.presets import Count, FrontierPreset, QuantizerOption
 
 
 def frontier_integral(
@@ -19,6 +19,7 @@ def frontier_integral(
     fake_condition: Any = None,
     feature: Feature | None = None,
     condition_feature: Feature | None = None,
+    blur: bool = True,
     estimator: IntegralEstimatorOption = "jackknife",
     num_clusters: Count = "auto",
     quantizer: QuantizerOption = "auto",
@@ -32,7 +33,7 @@ def frontier_integral(
     `Features.extract` takes. `feature` is applied in batches of `batch_size`. With `real_condition` and
     `fake_condition`, it compares samples and conditions together. The other options are those of `FrontierIntegral`.
 
-    The result is a scalar in [0, 1]. Lower is better.
+    The result is a scalar in [0, 1], by default the mean over eight levels of blur. Lower is better.
 
     Raises:
         ValueError: If an option is out of range, or the sides differ in width.
@@ -44,6 +45,6 @@ def frontier_integral(
         >>> frontier_integral(real, fake, estimator="plug-in")
         tensor(0.3069, dtype=torch.float64)
     """
-    measure = IntegralMeasure(Preset(num_clusters, quantizer, num_runs, seed), IntegralScore(estimator))
+    measure = Measure(FrontierPreset(num_clusters, quantizer, num_runs, seed, blur), IntegralScore(estimator))
     conditions = read_conditions(real_condition, fake_condition, condition_feature, batch_size)
     return cast(Tensor, value_of(measure, real, fake, feature, batch_size, conditions))

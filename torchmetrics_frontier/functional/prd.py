@@ -8,7 +8,7 @@ from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.curves import PRDCurve, PRDScore
 from torchmetrics_frontier.estimation.estimators import EstimatorOption
 from torchmetrics_frontier.functional.two_sample import value_of
-from torchmetrics_frontier.two_sample.pipeline import Measure
+from torchmetrics_frontier.two_sample.measure import Measure
 from torchmetrics_frontier.two_sample.presets import Count, PRDPreset, QuantizerOption
 
 

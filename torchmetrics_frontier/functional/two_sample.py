@@ -10,7 +10,7 @@ from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sources import as_rows
 from torchmetrics_frontier.functional.alone import fit_alone
 from torchmetrics_frontier.functional.outputs import as_output
-from torchmetrics_frontier.two_sample.pipeline import Measure
+from torchmetrics_frontier.two_sample.measure import Measure
 
 
 def read_conditions(real: Any, fake: Any, feature: Feature | None, batch_size: int) -> dict[str, Rows]:

@@ -9,8 +9,8 @@ from torchmetrics_frontier.estimation.curves import Divergence, FrontierCurve, F
 from torchmetrics_frontier.estimation.estimators import EstimatorOption
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
-from torchmetrics_frontier.two_sample.pipeline import DivergenceMeasure
-from torchmetrics_frontier.two_sample.presets import Count, Preset, QuantizerOption
+from torchmetrics_frontier.two_sample.measure import Measure
+from torchmetrics_frontier.two_sample.presets import Count, FrontierPreset, QuantizerOption
 from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 
@@ -44,7 +44,7 @@ class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport
     takes_conditions = True
     _borrowed = ("feature", "condition_feature")
     short_name = "frontier"
-    logged_parts = ("coarse",)
+    logged_parts = ("coarse", "sharp")
     higher_is_better: bool | None = False
 
     def __init__(
@@ -52,6 +52,7 @@ class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport
         feature: Feature | None = None,
         *,
         condition_feature: Feature | None = None,
+        blur: bool = True,
         lambdas: Lambdas = 99,
         divergence: Divergence = "kl",
         summary: FrontierSummary | None = None,
@@ -65,6 +66,6 @@ class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport
         **kwargs: Any,
     ) -> None:
         score = FrontierScore(estimator, lambdas, divergence, summary)
-        measure = DivergenceMeasure(Preset(num_clusters, quantizer, num_runs, seed), score)
+        measure = Measure(FrontierPreset(num_clusters, quantizer, num_runs, seed, blur), score)
         extractors = {"feature": feature, "condition_feature": condition_feature}
         super().__init__(measure, extractors, reset_real_features, max_bytes, **kwargs)

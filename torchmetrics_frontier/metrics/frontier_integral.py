@@ -8,17 +8,20 @@ from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
-from torchmetrics_frontier.two_sample.pipeline import IntegralMeasure
-from torchmetrics_frontier.two_sample.presets import Count, Preset, QuantizerOption
+from torchmetrics_frontier.two_sample.measure import Measure
+from torchmetrics_frontier.two_sample.presets import Count, FrontierPreset, QuantizerOption
 from torchmetrics_frontier.two_sample.report import FrontierIntegralReport
 
 
 class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
-    """How far the model's distribution Q is from the real one P: 0 if they are equal, 1 if they are disjoint.
+    """How far the model's distribution Q is from the real one P: 0 if they are equal, 1 if they are far apart.
 
     FI = 2∫₀¹ λ·KL(P‖R) + (1 − λ)·KL(Q‖R) dλ with R = λP + (1 − λ)Q (Liu et al. 2021), estimated from the counts of
-    both samples in shared cells. By default those are bins of a cross-fitted estimate of ln p/q. From 0.9 on, where
-    the sides can be told apart outright, the value only keeps models in order.
+    both samples in shared cells. By default those are bins of a cross-fitted estimate of ln p/q.
+
+    A grave fault still shows through blur, and a faint one does not. So the value is Σ wₖ·FI(P + noiseₖ, Q + noiseₖ)
+    over eight levels of Gaussian noise, with w = 8, 7, … 1 over 36. The noise of each column has 1/2, 1/4, … 1/128 and
+    0 times the real rows' root-mean-square distance from their centre.
 
     `update(samples, real)` takes a batch of shape (n, ...), or (n,) integer labels. With `condition=`, which
     holds an integer label or a vector for each sample, it compares the joint distributions of samples and conditions.
@@ -27,6 +30,7 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
     Args:
         feature: A callable or module that maps a batch to rows. With `None` the samples are the features.
         condition_feature: Likewise maps conditions such as prompts or images to vectors.
+        blur: `False` makes the sharp value the value. Labels, conditions and other quantizers are never blurred.
         num_clusters: The number of k-means cells. "auto" is round(min(10·n^(1/3), n/5)) for the smaller side's n.
         estimator: "jackknife", "plug-in", "krichevsky-trofimov", "laplace", "braess-sauer", "good-turing", or a
             number b for add-b.
@@ -54,7 +58,7 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
     takes_conditions = True
     _borrowed = ("feature", "condition_feature")
     short_name = "fi"
-    logged_parts = ("stderr", "missing", "excess", "coarse")
+    logged_parts = ("stderr", "missing", "excess", "coarse", "sharp")
     higher_is_better: bool | None = False
 
     def __init__(
@@ -62,6 +66,7 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
         feature: Feature | None = None,
         *,
         condition_feature: Feature | None = None,
+        blur: bool = True,
         estimator: IntegralEstimatorOption = "jackknife",
         num_clusters: Count = "auto",
         quantizer: QuantizerOption = "auto",
@@ -71,6 +76,6 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
         max_bytes: int = DEFAULT_MAX_BYTES,
         **kwargs: Any,
     ) -> None:
-        measure = IntegralMeasure(Preset(num_clusters, quantizer, num_runs, seed), IntegralScore(estimator))
+        measure = Measure(FrontierPreset(num_clusters, quantizer, num_runs, seed, blur), IntegralScore(estimator))
         extractors = {"feature": feature, "condition_feature": condition_feature}
         super().__init__(measure, extractors, reset_real_features, max_bytes, **kwargs)

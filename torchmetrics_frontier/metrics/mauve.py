@@ -9,7 +9,7 @@ from torchmetrics_frontier.estimation.curves import MAUVEScore
 from torchmetrics_frontier.estimation.estimators import EstimatorOption
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
-from torchmetrics_frontier.two_sample.pipeline import Measure
+from torchmetrics_frontier.two_sample.measure import Measure
 from torchmetrics_frontier.two_sample.presets import Count, MAUVEPreset, QuantizerOption
 from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
@@ -19,7 +19,7 @@ class MAUVE(TwoSampleMetric[Tensor, TwoSampleReport]):
 
     The defaults follow Pillutla et al. 2021, so that values compare with published ones: rows are scaled to unit
     length and reduced to 90% of their variance. It takes the arguments of `FrontierIntegral` other than
-    `condition_feature`, and these.
+    `condition_feature` and `blur`, and these.
 
     Args:
         scaling: The constant c.

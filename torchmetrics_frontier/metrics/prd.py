@@ -9,7 +9,7 @@ from torchmetrics_frontier.estimation.curves import PRDCurve, PRDScore
 from torchmetrics_frontier.estimation.estimators import EstimatorOption
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
-from torchmetrics_frontier.two_sample.pipeline import Measure
+from torchmetrics_frontier.two_sample.measure import Measure
 from torchmetrics_frontier.two_sample.presets import Count, PRDPreset, QuantizerOption
 from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
@@ -18,7 +18,8 @@ class PRD(TwoSampleMetric[Tensor | PRDCurve, TwoSampleReport]):
     """Precision and recall for distributions: precision(s) = Σ min(s·p, q) and recall = precision/s.
 
     The defaults follow Sajjadi et al. 2018. `compute()` returns the named tuple `(precision, recall, slopes)`, or a
-    scalar if `summary` is set. It takes the arguments of `FrontierIntegral` other than `condition_feature`, and these.
+    scalar if `summary` is set. It takes the arguments of `FrontierIntegral` other than `condition_feature` and
+    `blur`, and these.
 
     Args:
         num_angles: The number of slopes s = tan θ, for θ spread over (0, π/2).

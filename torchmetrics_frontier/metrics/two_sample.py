@@ -11,7 +11,7 @@ from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.metrics.sided import SidedMetric
 from torchmetrics_frontier.two_sample.evaluation import Evaluation
-from torchmetrics_frontier.two_sample.pipeline import Measure
+from torchmetrics_frontier.two_sample.measure import Measure
 from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 if TYPE_CHECKING:
@@ -44,12 +44,15 @@ class TwoSampleMetric(SidedMetric[Evaluation], Generic[Result, Report]):
             return cast(Result, as_output(self.measure.estimate(evaluation), self.device))
 
     def report(self) -> Report:
-        """The value with its uncertainty and its worst cells. Every rank must call it. It shares `compute`'s fit."""
+        """The value with its uncertainty and its worst cells. Every rank must call it.
+
+        It shares `compute`'s fit. A learned frontier integral is then fitted with other seeds too, for its error.
+        """
         with self._fitted() as (evaluation, world):
             return cast(Report, self.measure.report(evaluation, world))
 
     def scores(self) -> tuple[Tensor, Tensor]:
-        """The estimate of ln p/q for each of this rank's real and fake rows, in the order fed.
+        """The estimate of ln p/q without blur for each of this rank's real and fake rows, in the order fed.
 
         It is high where the model lacks mass and low where it has too much, and NaN if the rows cannot be scored.
         Every rank must call it. It shares `compute`'s fit.
@@ -61,7 +64,7 @@ class TwoSampleMetric(SidedMetric[Evaluation], Generic[Result, Report]):
     def plot_curve(self, val: Any = None, ax: "Axes | None" = None, *, coarse: bool = False) -> "Plot":
         """Plot the curves of one or several reports, by default the current one, also if the value is a scalar.
 
-        With `coarse`, it draws those on the k-means cells, which still move while a model is far from the data.
+        With `coarse`, it draws those on the k-means cells, which see only where the rows lie at large.
         """
         from torchmetrics_frontier import plotting
 

@@ -5,9 +5,10 @@ from torchmetrics_frontier._runtime.exceptions import needs_extra
 with needs_extra("plot"):
     from torchmetrics_frontier.plotting.encoder import plot_calibration, plot_consistency, plot_training_curve
     from torchmetrics_frontier.plotting.samples import plot_cells, plot_copies, plot_extremes
-    from torchmetrics_frontier.plotting.values import plot_classes, plot_curves
+    from torchmetrics_frontier.plotting.values import plot_by_blur, plot_classes, plot_curves
 
 __all__ = [
+    "plot_by_blur",
     "plot_calibration",
     "plot_cells",
     "plot_classes",

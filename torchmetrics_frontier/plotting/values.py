@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
 from torchmetrics_frontier.neighbours.report import CopyReport
 from torchmetrics_frontier.plotting.canvas import Plot, as_text, axes_or_new
+from torchmetrics_frontier.quantizers.learned.blur import DEVIATIONS
 from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 _MOST_LABELLED = 30
@@ -69,6 +70,28 @@ def plot_curves(curves: Any, ax: Axes | None = None, *, coarse: bool = False) ->
         style = "--" if coarse else "-"
         ax.plot(getattr(curve, x).cpu(), getattr(curve, y).cpu(), style, label=as_text(label))
         ax.set(xlabel=x_label, ylabel=y_label)
+    ax.update_datalim([(0, 0)])
+    if None not in labelled:
+        ax.legend()
+    return ax.figure, ax
+
+
+def plot_by_blur(reports: Any, ax: Axes | None = None) -> Plot:
+    """The values at each level of blur, for one report, a sequence or a dict of them.
+
+    A grave fault is high from the left, and a faint one rises only at the right.
+    """
+    labelled = _labelled(reports)
+    for report in labelled.values():
+        if not (isinstance(report, TwoSampleReport) and isinstance(report.value, float)):
+            raise TypeError("Expected reports whose value is a number. For the frontier, give it a `summary=`.")
+        if len(report.by_blur) == 1:
+            raise ValueError("The report has no blur. It needs `blur=True` and the quantizer 'auto'.")
+    ax = axes_or_new(ax)
+    for label, report in labelled.items():
+        ax.plot(report.by_blur, marker="o", label=as_text(label))
+    ax.set_xticks(range(len(DEVIATIONS)), [f"1/{1 / share:.0f}" if share else "sharp" for share in DEVIATIONS])
+    ax.set(xlabel="Blur, as a share of the real rows' radius", ylabel=report.name)
     ax.update_datalim([(0, 0)])
     if None not in labelled:
         ax.legend()

@@ -43,7 +43,7 @@ class Categories(Quantizer):
             require_rows_for(len(sample.keys), sample)
         return self
 
-    def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype) -> KeyTable:
+    def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype = torch.float32) -> KeyTable:
         return KeyTable(np.sort(sample.keys), np.arange(len(sample.keys)))
 
 

@@ -10,11 +10,11 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.hashing import Keys
 from torchmetrics_frontier.data.rows import Floats, Integers, Rows
 from torchmetrics_frontier.data.sample_sets import SampleSets
+from torchmetrics_frontier.estimation.cells import joining_singles
+from torchmetrics_frontier.estimation.estimators import Counts, Levels, Run
 
 #: In place of a cell, for a row that is left out.
 UNCOUNTED = -1
-#: Cells of one row are joined once they make up this share of the cells. Fewer shift the value by less than its noise.
-_TOO_MANY_SINGLES = 0.05
 
 
 class Cells(Protocol):
@@ -32,27 +32,45 @@ class Tally:
     """The counts of each run by set, without the cells that no row fell into.
 
     `local_cells` index them for this rank's rows, in shape (runs, rows). A set that has no rows here is absent.
+    With `weights`, the runs are levels of blur. Without, they are independent, and weigh the same.
     """
 
     runs: list[dict[str, Integers]] = field(default_factory=list)
     local_cells: dict[str, Integers] = field(default_factory=dict)
+    weights: tuple[float, ...] = ()
+
+    @property
+    def counts(self) -> list[Counts]:
+        return [Counts(run["real"].astype(np.float64), run["fake"].astype(np.float64)) for run in self.runs]
+
+    @property
+    def estimated(self) -> Sequence[Run]:
+        """What a score takes."""
+        return [Levels(self.counts, self.weights)] if self.weights else self.counts
+
+    def sharp(self) -> "Tally":
+        """Without the blurred levels."""
+        return (
+            Tally(self.runs[-1:], {name: cells[-1:] for name, cells in self.local_cells.items()})
+            if self.weights
+            else self
+        )
 
     def look_up(self, name: str, by_run: Sequence[Floats]) -> Floats:
         """For this rank's rows of a set, the mean over runs of their cells' values. It is 0 for an uncounted row."""
         runs = zip(by_run, self.local_cells[name], strict=True)
-        return np.asarray(np.mean([np.append(values, 0.0)[cells] for values, cells in runs], 0))
+        return np.asarray(
+            np.average([np.append(values, 0.0)[cells] for values, cells in runs], 0, self.weights or None)
+        )
 
     def with_single_rows_joined(self) -> "Tally":
-        """A row that is alone in its cell reads as a difference, and the jackknife cannot tell that it is none."""
         runs, local_cells = [], {name: cells.copy() for name, cells in self.local_cells.items()}
         for run, counts in enumerate(self.runs):
-            is_single = np.sum(list(counts.values()), 0) == 1
-            is_single &= is_single.mean() > _TOO_MANY_SINGLES
-            index = np.where(is_single, (~is_single).sum(), (~is_single).cumsum() - 1)
+            index = joining_singles(np.sum(list(counts.values()), 0))
             runs.append({name: np.bincount(index, part).astype(np.int64) for name, part in counts.items()})
             for cells in local_cells.values():
                 cells[run] = np.append(index, UNCOUNTED)[cells[run]]
-        return Tally(runs, local_cells)
+        return Tally(runs, local_cells, self.weights)
 
 
 def assign(cells: Cells, points: SampleSets, world: World) -> dict[str, Integers]:

@@ -5,31 +5,33 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from torchmetrics_frontier._runtime.exceptions import UnscorableError
 from torchmetrics_frontier.estimation.cells import shared_by_the_rare
 from torchmetrics_frontier.quantizers.categories import Categories, KeyTable
-from torchmetrics_frontier.quantizers.counting import Tally, assign, count
 from torchmetrics_frontier.quantizers.protocol import Plan
-from torchmetrics_frontier.quantizers.refinement import Refinement
 from torchmetrics_frontier.quantizers.sampling import Sample
 
 #: As in MAUVE's protocol, cells hold ten rows a side on average.
 _ROWS_PER_CELL = 10
+#: If more than this share of the rows have a label of their own, the counts say next to nothing of the sides.
+_MOST_SINGLES = 0.95
 
 
 @dataclass(frozen=True)
 class Labels(Categories):
-    """Frequent labels keep a cell each. Rare ones share cells, since each alone would look like a difference."""
+    """Frequent labels keep a cell each. Rare ones share cells, since each alone would look like a difference.
 
-    def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype) -> KeyTable:
-        order = np.argsort(sample.keys)
-        return KeyTable(sample.keys[order], shared_by_the_rare(sample.counts.sum(0)[order], _most_cells(sample, plan)))
+    They share with the equally rare labels nearest in value, so that sides with labels from different ranges differ.
+    """
 
-    def refine(self, sample: Sample, plan: Plan, coarse: Tally) -> Refinement:
-        if not plan.corrects_bias or len(sample.keys) <= _most_cells(sample, plan):
-            return Refinement(coarse)
-        exact = assign(super().fit(sample, plan, torch.float32), sample.sets, sample.world)
-        return Refinement(count(exact, sample.sets, sample.world).with_single_rows_joined())
-
-
-def _most_cells(sample: Sample, plan: Plan) -> int:
-    return max(plan.num_cells, min(rows.size for rows in sample.sets.values()) // _ROWS_PER_CELL)
+    def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype = torch.float32) -> KeyTable:
+        pooled, sizes = sample.counts.sum(0), [rows.size for rows in sample.sets.values()]
+        if (singles := (pooled == 1).sum()) > _MOST_SINGLES * sum(sizes):
+            raise UnscorableError(
+                f"integers of shape (n,) are category labels, and {singles} of these {sum(sizes)} occur only once, so "
+                "their counts cannot be compared. If they are quantities, pass them as floats"
+            )
+        by_value = sample.on_one_rank(lambda labels: labels.flatten().argsort().cpu().numpy())
+        cells = shared_by_the_rare(pooled[by_value], max(plan.num_cells, min(sizes) // _ROWS_PER_CELL))
+        order = np.argsort(sample.keys[by_value])
+        return KeyTable(sample.keys[by_value][order], cells[order])

@@ -37,7 +37,9 @@ class Affine:
         device = rows.device
         basis = None if self.basis is None else self.basis.to(device)
         local = replace(self, centre=self.centre.to(device), scale=self.scale.to(device), basis=basis)
-        return Rows([rows.map(local.apply, max(1024, devices.block_size(rows.width, device)))])
+        return Rows(
+            [rows.map(local.apply, max(min(1024, 2**22 // rows.width), devices.block_size(rows.width, device)))]
+        )
 
     def apply(self, block: Tensor) -> Tensor:
         block = _unit_length(block) if self.unit_length else block

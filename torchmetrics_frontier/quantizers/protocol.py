@@ -12,8 +12,7 @@ from torchmetrics_frontier.data.frames import Frame
 from torchmetrics_frontier.data.hashing import Keys
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Rows
-from torchmetrics_frontier.quantizers.counting import Cells, Tally
-from torchmetrics_frontier.quantizers.refinement import Refinement
+from torchmetrics_frontier.quantizers.counting import Cells
 from torchmetrics_frontier.quantizers.sampling import Sample
 
 #: Reused cells favour a set if they were drawn on this much more of its rows than of another's.
@@ -55,17 +54,12 @@ class Plan:
 
 
 class Quantizer(ABC):
-    """A way to draw cells. The path calls its methods in this order, on every rank."""
+    """A way to draw cells. The pipeline calls its methods in this order, on every rank."""
 
     #: Whether the cells are drawn without a look at the sides, which the permutation test needs.
     is_blind: ClassVar[bool] = True
     #: Whether rows are told apart by their keys alone, so that the cells have no place for new rows.
     counts_keys: ClassVar[bool] = False
-
-    @property
-    def takes_paired_sides(self) -> bool:
-        """Whether the value is right also if each fake row was made from a real one."""
-        return False
 
     @property
     def averages_runs(self) -> bool:
@@ -99,10 +93,6 @@ class Quantizer(ABC):
         """This quantizer, or one for the estimate if these cells would favour a set."""
         return self
 
-    def refine(self, sample: Sample, plan: Plan, coarse: Tally) -> Refinement:
-        """Cells that may see more than those of `fit`, whose counts are `coarse`."""
-        return Refinement(coarse)
-
 
 @dataclass(frozen=True, eq=False)
 class FittedQuantizer(Quantizer):
@@ -114,14 +104,12 @@ class FittedQuantizer(Quantizer):
     cells: Cells
     origin: Quantizer
     seen_keys: Keys
+    #: The option `quantizer` that learned a score beside the cells. That is learned again for each model.
+    learner: str | None = None
 
     @property
     def averages_runs(self) -> bool:
         return self.origin.averages_runs
-
-    @property
-    def takes_paired_sides(self) -> bool:
-        return self.origin.takes_paired_sides
 
     @property
     def fitted_frame(self) -> Frame:
@@ -150,7 +138,3 @@ class FittedQuantizer(Quantizer):
         """In many dimensions, cells fit the rows that they were drawn on far better than other rows."""
         seen_shares = sample.set_weights @ np.isin(sample.keys, self.seen_keys) / sample.set_weights.sum(1).clip(1e-9)
         return self.origin.suited_to(sample, plan, layout) if np.ptp(seen_shares) > _UNEVEN else self
-
-    def refine(self, sample: Sample, plan: Plan, coarse: Tally) -> Refinement:
-        """What was learned of one model's faults says nothing of another's, so it is learned again."""
-        return self.origin.refine(sample, plan, coarse)

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
@@ -51,6 +52,10 @@ class Sample:
         parts = self.keys[:count], self.owners[:count], self.counts[:, :count], self.rates[:count]
         return Sample(*parts, self.is_complete and count >= len(self.keys), self.sets, self.world)
 
+    def only(self, is_kept: NDArray[np.bool_]) -> "Sample":
+        parts = self.keys[is_kept], self.owners[is_kept], self.counts[:, is_kept], self.rates[is_kept]
+        return Sample(*parts, False, self.sets, self.world)
+
     def on_one_rank(self, function: Callable[[Tensor], Fitted]) -> Fitted:
         """Bring the rows to one rank, apply `function` to a copy of them there, and share the result."""
         return self.world.reduce(self._own_rows, lambda by_rank: function(self._assembled(by_rank)))
@@ -58,6 +63,10 @@ class Sample:
     def of(self, sets: SampleSets) -> "Sample":
         """The same choice of rows from `sets`, such as their projections."""
         return replace(self, sets=sets)
+
+    def reached_by(self, world: World) -> "Sample":
+        """The same sample in a later call, which has connected anew."""
+        return replace(self, world=world)
 
     def _own_rows(self) -> Tensor | None:
         """Those that this rank owns, in the sample's order."""

@@ -23,8 +23,7 @@ from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
 from torchmetrics_frontier.neighbours.path import find_copies
 from torchmetrics_frontier.ranking.table import Comparison, ModelReport
 from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS, Evaluation
-from torchmetrics_frontier.two_sample.pipeline import IntegralMeasure
-from torchmetrics_frontier.two_sample.report import Example, FrontierIntegralReport, TwoSampleReport
+from torchmetrics_frontier.two_sample.report import Example, TwoSampleReport
 from torchmetrics_frontier.two_sample.uncertainty import Influences
 
 Metric = TwoSampleMetric[Any, Any] | CopyRate
@@ -159,9 +158,8 @@ def _score(
         if key not in evaluations:
             evaluations[key] = measure.evaluate(rows | {"fake": _subset(rows["fake"], positions)}, world)
             notes += evaluations[key].notes
-        report = measure.report(evaluations[key], world)
-        if influences is None and isinstance(measure, IntegralMeasure) and isinstance(report, FrontierIntegralReport):
-            influences = Influences.of(report.value, evaluations[key], measure.score, world)
+        report, found = measure.report_and_influences(evaluations[key], world)
+        influences = influences or found
         reports[name] = _with_examples_at(report, positions)
     return reports, influences, list(dict.fromkeys(notes))
 

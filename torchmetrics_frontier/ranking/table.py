@@ -9,7 +9,6 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.estimation.curves import PRDCurve
 from torchmetrics_frontier.neighbours.report import CopyReport
-from torchmetrics_frontier.quantizers.learned.ceiling import FAR
 from torchmetrics_frontier.two_sample.report import FrontierIntegralReport, TwoSampleReport
 from torchmetrics_frontier.two_sample.uncertainty import Difference, Influences
 
@@ -59,9 +58,9 @@ class Comparison:
         ranking = self.ranking
         if len(ranking) < 2 or not self._influences:
             return []
-        limit = studentized_range.ppf(1 - _LEVEL, len(ranking), math.inf) / math.sqrt(2)
-        differences = {model: self.difference(model, ranking[0]) for model in ranking[1:]}
-        return [model for model, found in differences.items() if abs(found.value) <= limit * found.stderr]
+        # The `p_value` of a pair whose gap is just the critical range.
+        least = math.erfc(studentized_range.ppf(1 - _LEVEL, len(ranking), math.inf) / 2)
+        return [model for model in ranking[1:] if self.difference(model, ranking[0]).p_value >= least]
 
     def difference(self, first: str, second: str) -> Difference:
         """The frontier integral of the `first` model minus that of the `second`, with a paired test."""
@@ -69,8 +68,8 @@ class Comparison:
             raise ValueError(f"There is no model {unknown[0]!r}, only {list(self.reports)}.")
         if not self._influences:
             raise ValueError("Differences are those of the frontier integral. Add a `FrontierIntegral` to `metrics`.")
-        stderr = self._influences[first].minus(self._influences[second]).stderr(World(CPU))
-        return Difference.of(self._integral(first).value - self._integral(second).value, stderr)
+        influences = self._influences[first].minus(self._influences[second])
+        return Difference.of(self._integral(first).value - self._integral(second).value, influences, World(CPU))
 
     def to_dict(self) -> dict[str, Any]:
         """As strict JSON can hold it. `differences` are those of each scored model from the best."""
@@ -120,7 +119,7 @@ class Comparison:
             if isinstance(report, FrontierIntegralReport | CopyReport):
                 cells[name] = f"{report.value:.4f} ± {report.stderr:.4f}"
                 if isinstance(report, FrontierIntegralReport) and report is self._integral(model):
-                    cells |= {part: f"{getattr(report, part):.4f}" for part in ("missing", "excess", "coarse")}
+                    cells |= {part: f"{getattr(report, part):.4f}" for part in ("missing", "excess", "coarse", "sharp")}
             elif isinstance(report.value, float):
                 cells[name] = f"{report.value:.4f}"
             elif isinstance(report.value, PRDCurve):
@@ -154,5 +153,3 @@ class Comparison:
             yield f"For equal sizes, models with more samples were scored on a random subset ({', '.join(cut)})."
         if self._influences:
             yield "± is the standard error of one value. Models are told apart by a sharper, paired test."
-            if any(self._integral(model).value >= FAR for model in self.reports):
-                yield f"From {FAR} on, a model can be told from the data outright, and its value only orders it."

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.rows import Floats, Integers
-from torchmetrics_frontier.estimation.integral import IntegralScore, variance
-from torchmetrics_frontier.quantizers.counting import UNCOUNTED, Tally
+from torchmetrics_frontier.estimation.cells import TOO_MANY_SINGLES
+from torchmetrics_frontier.estimation.estimators import Counts
+from torchmetrics_frontier.estimation.integral import jackknife
+from torchmetrics_frontier.quantizers.counting import UNCOUNTED
 from torchmetrics_frontier.two_sample.conditions import Classes
-from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS, SIDES, Evaluation, as_runs
+from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS, SIDES, Evaluation
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,7 @@ def by_class(evaluation: Evaluation, world: World) -> dict[int, ClassResult]:
         return {}
     real, fake = (classes.counts[side] for side in SIDES)
     is_scored = np.minimum(real, fake) >= MIN_ROWS
-    best, coarse = (_within(t, classes, is_scored, evaluation, world) for t in (evaluation.best, evaluation.coarse))
-    # As for the whole, far classes stay in order.
-    limits = evaluation.refinement.limit(coarse[0], np.ones(len(real)))
-    values, errors = np.minimum(best[0], limits), np.where(limits == coarse[0], coarse[1], best[1])
+    values, errors = _within(evaluation, classes, is_scored, world)
     is_lacking = classes.is_lacking("real") | classes.is_lacking("fake")
     values, errors = np.where(is_lacking, 1.0, values), np.where(is_lacking, 0.0, errors)
     return {
@@ -53,31 +52,49 @@ def by_class(evaluation: Evaluation, world: World) -> dict[int, ClassResult]:
 
 
 def _within(
-    tally: Tally, classes: Classes, is_scored: NDArray[np.bool_], evaluation: Evaluation, world: World
-) -> Floats:
-    """The values and the errors, in shape (2, classes), from the first run."""
-    stride = len(tally.runs[0]["real"])
+    evaluation: Evaluation, classes: Classes, is_scored: NDArray[np.bool_], world: World
+) -> tuple[Floats, Floats]:
+    """The values and their errors, from all levels of blur or from the first run."""
+    tally, size = evaluation.tally, len(is_scored)
+    weights, stride = np.array(tally.weights or (1.0,)), 1 + max(len(run["real"]) for run in tally.runs)
+    # A place is a number for a level, a class and a cell.
+    places, firsts = {}, size * np.arange(len(weights))[:, None]
+    for side, cells in tally.local_cells.items():
+        cells, own = cells[: len(weights)], classes.local[side]
+        counts = evaluation.sets[side].shard.is_counted & (cells != UNCOUNTED) & is_scored[own]
+        places[side] = np.where(counts, (firsts + own) * stride + cells, UNCOUNTED)
 
     def local() -> list[tuple[int, Integers, Integers]]:
-        parts = []
-        for side, cells in tally.local_cells.items():
-            counts = evaluation.sets[side].shard.is_counted & (cells[0] != UNCOUNTED) & is_scored[classes.local[side]]
-            pairs, numbers = np.unique((classes.local[side] * stride + cells[0])[counts], return_counts=True)
-            parts.append((SIDES.index(side), pairs, numbers))
-        return parts
+        return [
+            (SIDES.index(side), *np.unique(own[own != UNCOUNTED], return_counts=True)) for side, own in places.items()
+        ]
 
-    def estimate(by_rank: list[list[tuple[int, Integers, Integers]]]) -> Floats:
+    def estimate(by_rank: list[list[tuple[int, Integers, Integers]]]) -> tuple[Floats, Integers, Floats]:
         parts = [part for parts in by_rank for part in parts]
-        pairs = np.unique(np.concatenate([pairs for _, pairs, _ in parts]))
-        table = np.zeros((2, len(pairs)), np.int64)
-        for side, own_pairs, numbers in parts:
-            table[side, np.searchsorted(pairs, own_pairs)] += numbers
-        results = np.full((2, len(is_scored)), math.nan)
-        indices, starts = np.unique(pairs // stride, return_index=True)
-        for index, counts in zip(indices, np.split(table, starts[1:], 1), strict=False):
-            if counts.any(1).all():
-                runs = as_runs(Tally([dict(zip(SIDES, counts, strict=True))]).with_single_rows_joined())
-                results[:, index] = IntegralScore("jackknife")(runs), math.sqrt(variance(runs[0]))
-        return results
+        occupied = np.unique(np.concatenate([own for _, own, _ in parts]))
+        table = np.zeros((2, len(occupied)))
+        for side, own, numbers in parts:
+            table[side, np.searchsorted(occupied, own)] += numbers
+        groups, is_single = occupied // stride, table.sum(0) == 1
+        is_single &= np.bincount(groups, is_single)[groups] > TOO_MANY_SINGLES * np.bincount(groups)[groups]
+        joined, index = np.unique(np.where(is_single, (groups + 1) * stride - 1, occupied), return_inverse=True)
+        counts, groups = Counts.in_cells(table, index), joined // stride
+        terms, influences, _ = jackknife(counts, groups)
+        # With very many rows, a level may hold none of a small class on one side.
+        sizes, values = np.split([np.bincount(groups, part, firsts.size * size) for part in (*counts, terms)], [2])
+        shares = sizes.all(0).reshape(-1, size) * weights[:, None]
+        shares = (shares / np.where(shares.any(0), shares.sum(0), math.nan)).ravel()
+        return (shares * values[0]).reshape(-1, size).sum(0), occupied, (influences * shares[groups])[:, index]
 
-    return world.reduce(local, estimate)
+    values, occupied, influences = world.reduce(local, estimate)
+
+    def variances() -> Floats:
+        total = np.zeros(size)
+        for side, own in places.items():
+            by_level = np.append(influences[SIDES.index(side)], 0.0)[np.searchsorted(occupied, own)] * (
+                own != UNCOUNTED
+            )
+            total += np.bincount(classes.local[side], by_level.sum(0) ** 2, size)
+        return total
+
+    return values.clip(0, 1), np.where(np.isnan(values), math.nan, np.sqrt(np.sum(world.gather(variances), 0)))

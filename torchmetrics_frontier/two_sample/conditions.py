@@ -53,18 +53,23 @@ class Classes:
         is_plain &= np.append(sizes[1:] < sizes[:-1], True)
         return np.asarray(is_absent & (pooled >= sizes[is_plain].min(initial=pooled.max() + 1)))
 
+    def lacking_sides(self) -> Integers:
+        """For each class, 1 if the first set lacks it, 2 if the second does, and else 0."""
+        first, second = map(self.is_lacking, self.counts)
+        return np.where(second, 2, first)
+
     def groups(self) -> dict[str, Integers]:
         index = shared_by_the_rare(np.sum(list(self.counts.values()), 0), _MAX_GROUPS)
         return {name: index[local] for name, local in self.local.items()}
 
     def with_lacking_apart(self, tally: Tally, sets: SampleSets, world: World) -> Tally:
         """The classes that a set lacks get a cell of their own, and so count in full. Every rank must call it."""
-        own_cell = sum((1 + place) * self.is_lacking(name) for place, name in enumerate(sets))
+        own_cell = self.lacking_sides()
         if not np.any(own_cell):
             return tally
         local = {}
         for name, cells in tally.local_cells.items():
-            own = np.asarray(own_cell)[self.local[name]]
+            own = own_cell[self.local[name]]
             local[name] = np.where(cells == UNCOUNTED, UNCOUNTED, np.where(own > 0, own - 1, cells + len(sets)))
         return count(local, sets, world)
 

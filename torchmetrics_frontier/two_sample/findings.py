@@ -1,4 +1,4 @@
-"""Reads a report out of the counts, without another fit. Every rank must call what takes a `world`."""
+"""Reads a report out of the counts. Every rank must call what takes a `world`."""
 
 import math
 from collections import ChainMap
@@ -7,35 +7,49 @@ import numpy as np
 import torch
 
 from torchmetrics_frontier._runtime.collectives import World
+from torchmetrics_frontier.data.sample_sets import SampleSets
+from torchmetrics_frontier.estimation import permutation
 from torchmetrics_frontier.estimation.estimators import Counts, missing_mass
 from torchmetrics_frontier.estimation.integral import integral_terms
-from torchmetrics_frontier.estimation.permutation import p_value
+from torchmetrics_frontier.quantizers.counting import Tally
+from torchmetrics_frontier.quantizers.learned import blur
+from torchmetrics_frontier.two_sample.cells import DrawnCells, draw_cells
 from torchmetrics_frontier.two_sample.classes import by_class
-from torchmetrics_frontier.two_sample.evaluation import Curve, Evaluation, Score, Value, as_runs
+from torchmetrics_frontier.two_sample.evaluation import Evaluation, Score, Value
+from torchmetrics_frontier.two_sample.presets import Preset
 from torchmetrics_frontier.two_sample.report import Cell, Example, TwoSampleReport
+from torchmetrics_frontier.two_sample.verdict import verdict
 
 _NUM_CELLS = 5
 _NUM_EXAMPLES = 8
 
 
-def describe(
-    evaluation: Evaluation, score: Score, value: Value, curve: Curve, seed: int, world: World
-) -> TwoSampleReport:
-    runs, coarse = as_runs(evaluation.shown), as_runs(evaluation.coarse)
+def describe(evaluation: Evaluation, preset: Preset, score: Score, world: World) -> TwoSampleReport:
+    tally, cells = evaluation.tally, evaluation.cells or DrawnCells()
+    if evaluation.learned:  # the value did not need them
+        cells = draw_cells(evaluation.sets, preset, evaluation.classes, world)
+    runs, coarse = cells.shown.counts, cells.coarse.counts
     first = runs[0] if runs else Counts(np.empty(0), np.empty(0))
     unseen = [float(np.mean([missing_mass(run[side]) for run in runs])) if runs else math.nan for side in range(2)]
-    missing_cells, excess_cells = _worst_cells(evaluation, world) if runs else ((), ())
+    missing_cells, excess_cells = _worst_cells(cells.shown, evaluation.sets, world) if runs else ((), ())
     least_covered, least_realistic = _extreme_rows(evaluation, world) if runs else ((), ())
+    p_value = _test(evaluation, cells, preset.seed, world) if preset.method.is_blind else None
+    sharp = score(tally.sharp().estimated)
+    # Labels are never blurred, so all their levels are sharp.
+    unblurred = (sharp,) * (len(blur.WEIGHTS) if preset.has_blur else 1)
     return TwoSampleReport(
         name=score.name,
-        value=value,
+        value=score(tally.estimated),
+        sharp=sharp,
+        by_blur=tuple(score([level]) for level in tally.counts) if tally.weights else unblurred,
         coarse=score(coarse),
-        p_value=_test(evaluation, seed, world) if evaluation.is_blind else None,
+        verdict=verdict(evaluation, cells.coarse, p_value, world) if preset.corrects_bias else "",
+        p_value=p_value,
         spread=_spread([score([run]) for run in coarse]),
         num_real=evaluation.sets["real"].size,
         num_fake=evaluation.sets["fake"].size,
         num_distinct_fake=evaluation.sets["fake"].num_distinct,
-        num_clusters=evaluation.quantizer.cells.num_cells if evaluation.quantizer else 0,
+        num_clusters=cells.quantizer.cells.num_cells if cells.quantizer else 0,
         num_runs=len(runs),
         unseen_real_mass=unseen[0],
         unseen_fake_mass=unseen[1],
@@ -46,17 +60,16 @@ def describe(
         classes=by_class(evaluation, world),
         real_counts=tuple(map(int, first.real)),
         fake_counts=tuple(map(int, first.fake)),
-        curve=curve,
+        curve=score.curve(tally.estimated),
         coarse_curve=score.curve(coarse),
-        quantizer=evaluation.quantizer,
+        quantizer=cells.quantizer,
     )
 
 
-def _test(evaluation: Evaluation, seed: int, world: World) -> float:
-    if not evaluation.runs:
-        return math.nan
-    of_cells = [p_value(as_runs(tally)[0], seed) for tally in (evaluation.shown, evaluation.crossed) if tally.runs]
-    return evaluation.refinement.p_value(min(1.0, len(of_cells) * min(of_cells)), world)  # Bonferroni's rule
+def _test(evaluation: Evaluation, cells: DrawnCells, seed: int, world: World) -> float:
+    tests = [permutation.p_value(tally.counts[0], seed) for tally in (cells.shown, cells.crossed) if tally.runs]
+    of_cells = min(1.0, len(tests) * min(tests)) if tests else math.nan  # Bonferroni's rule
+    return evaluation.learned.p_value(of_cells, seed, world) if evaluation.learned else of_cells
 
 
 def _extreme_rows(evaluation: Evaluation, world: World) -> list[tuple[Example, ...]]:
@@ -82,8 +95,8 @@ def _spread(values: list[Value]) -> float:
         return float(np.std(points, 0, ddof=1).max())
 
 
-def _worst_cells(evaluation: Evaluation, world: World) -> list[tuple[Cell, ...]]:
-    real, fake = as_runs(evaluation.shown)[0]
+def _worst_cells(shown: Tally, sets: SampleSets, world: World) -> list[tuple[Cell, ...]]:
+    real, fake = shown.counts[0]
     p, q = real / real.sum(), fake / fake.sum()
     terms = integral_terms(p, q)
     order = np.argsort(-terms, kind="stable")
@@ -91,9 +104,9 @@ def _worst_cells(evaluation: Evaluation, world: World) -> list[tuple[Cell, ...]]
 
     def local_examples() -> dict[int, list[Example]]:
         examples = {}
-        for side, cells in evaluation.shown.local_cells.items():
+        for side, cells in shown.local_cells.items():
             for index in worst[side]:
-                positions = np.flatnonzero((cells[0] == index) & evaluation.sets[side].shard.is_counted)
+                positions = np.flatnonzero((cells[0] == index) & sets[side].shard.is_counted)
                 examples[index] = [Example(world.rank, int(position)) for position in positions[:_NUM_EXAMPLES]]
         return examples
 

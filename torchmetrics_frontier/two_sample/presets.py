@@ -9,30 +9,28 @@ from torchmetrics_frontier.quantizers.categories import Categories
 from torchmetrics_frontier.quantizers.clusterers import Clusterer, UserQuantizer
 from torchmetrics_frontier.quantizers.kmeans import KMeans
 from torchmetrics_frontier.quantizers.lattice import Lattice
-from torchmetrics_frontier.quantizers.learned import quantizer as learned
+from torchmetrics_frontier.quantizers.learned.classifiers import NeighbourVote, Network
+from torchmetrics_frontier.quantizers.learned.learner import Learner
 from torchmetrics_frontier.quantizers.projection import robust_pca, unit_length_pca
 from torchmetrics_frontier.quantizers.protocol import FittedQuantizer, Plan, Quantizer
 
 Count = int | Literal["auto"]
 QuantizerOption = Literal["auto", "kmeans", "categories", "classifier", "knn", "lattice"] | Clusterer | FittedQuantizer
 
-_QUANTIZERS: dict[str, Quantizer] = {
-    "kmeans": KMeans(),
-    "categories": Categories(),
-    "classifier": learned.CLASSIFIER,
-    "knn": learned.KNN,
-    "lattice": Lattice(),
-}
+_QUANTIZERS: dict[str, Quantizer] = {"kmeans": KMeans(), "categories": Categories(), "lattice": Lattice()}
+#: These give the value, and k-means cells stand beside them in the report.
+_LEARNERS = {"auto": Learner(), "classifier": Learner(Network.train), "knn": Learner(NeighbourVote.train)}
 #: Runs differ most, and cost least, on small samples. They are repeated until about this many rows a side were seen.
 _ROWS_OVER_RUNS = 16_000
 
 
 @dataclass(frozen=True)
 class Preset:
-    """The options of the frontier integral and the divergence frontier. Equal presets can share one fit."""
+    """How the cells are drawn. Equal presets can share one fit."""
 
-    automatic: ClassVar[Quantizer] = learned.DEFAULT
-    corrects_bias: ClassVar[bool] = True
+    #: What the quantizer "auto" stands for.
+    automatic: ClassVar[str] = "kmeans"
+    corrects_bias: ClassVar[bool] = False
     fit_projection = staticmethod(robust_pca)
     num_clusters: Count
     quantizer: QuantizerOption
@@ -41,7 +39,9 @@ class Preset:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.quantizer, FittedQuantizer) or UserQuantizer.accepts(self.quantizer)):
-            arguments.choice("quantizer", self.quantizer, ["auto", *_QUANTIZERS], "an object with `fit` and `predict`")
+            arguments.choice(
+                "quantizer", self.quantizer, [*_LEARNERS, *_QUANTIZERS], "an object with `fit` and `predict`"
+            )
         arguments.integer_or_auto("num_clusters", self.num_clusters, 2, 1_000_000)
         arguments.integer_or_auto("num_runs", self.num_runs, 1, 1000)
         arguments.seed(self.seed)
@@ -51,10 +51,24 @@ class Preset:
 
     @property
     def method(self) -> Quantizer:
-        """What the option `quantizer` stands for."""
+        """What draws the cells that a report shows."""
         if isinstance(self.quantizer, str):
-            return self.automatic if self.quantizer == "auto" else _QUANTIZERS[self.quantizer]
+            return _QUANTIZERS.get(self.quantizer, KMeans())
         return self.quantizer if isinstance(self.quantizer, FittedQuantizer) else UserQuantizer(self.quantizer)
+
+    @property
+    def learner_name(self) -> str | None:
+        name = self.quantizer.learner if isinstance(self.quantizer, FittedQuantizer) else self.quantizer
+        name = self.automatic if self.quantizer == "auto" else name
+        return name if isinstance(name, str) and name in _LEARNERS else None
+
+    @property
+    def learner(self) -> Learner | None:
+        return _LEARNERS.get(self.learner_name or "")
+
+    @property
+    def has_blur(self) -> bool:
+        return False
 
     def plan(self, n: int) -> Plan:
         """The cells and runs for `n` rows in the smallest set."""
@@ -74,11 +88,28 @@ class Preset:
         return min(8, max(2, _ROWS_OVER_RUNS // n))
 
 
+@dataclass(frozen=True)
+class FrontierPreset(Preset):
+    """The options of the frontier integral and the divergence frontier."""
+
+    automatic = "auto"
+    corrects_bias = True
+    blur: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        arguments.flag("blur", self.blur)
+
+    __hash__ = Preset.__hash__
+
+    @property
+    def has_blur(self) -> bool:
+        return self.blur and self.learner_name == "auto"
+
+
 class MAUVEPreset(Preset):
     """The protocol of Pillutla et al. 2021."""
 
-    automatic = KMeans()
-    corrects_bias = False
     fit_projection = staticmethod(unit_length_pca)
 
     def default_cells(self, n: int) -> int:
@@ -90,9 +121,6 @@ class MAUVEPreset(Preset):
 
 class PRDPreset(Preset):
     """The protocol of Sajjadi et al. 2018."""
-
-    automatic = KMeans()
-    corrects_bias = False
 
     def default_cells(self, n: int) -> int:
         return min(20, n // 2)

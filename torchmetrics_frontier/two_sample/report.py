@@ -1,11 +1,12 @@
 """Reports of the two-sample metrics: how sure the value is, and where the model goes wrong."""
 
+import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torchmetrics_frontier._runtime.serialization import NOT_DATA, Report
 from torchmetrics_frontier.estimation.curves import PRDCurve
-from torchmetrics_frontier.quantizers.learned.ceiling import FAR
 from torchmetrics_frontier.quantizers.protocol import FittedQuantizer
 from torchmetrics_frontier.two_sample.classes import ClassResult
 from torchmetrics_frontier.two_sample.evaluation import Curve, Value
@@ -49,7 +50,10 @@ class TwoSampleReport(Report):
     Attributes:
         name: The metric's class.
         value: What `compute` returns, with a scalar as a float.
-        coarse: The value on the k-means cells alone. It is `value`, unless finer cells find more.
+        sharp: The value without blur, which says whether the samples can be told from the data at all.
+        by_blur: The values at the eight levels of blur, from the coarsest to `sharp`. Without blur, only `sharp`.
+        coarse: The value on the k-means cells alone, which see only where the rows lie at large.
+        verdict: A sentence on which kind of fault it is. MAUVE and PRD have none.
         p_value: Of the permutation test of P = Q, or `None` if the test is not valid for the quantizer.
         spread: The standard deviation of `coarse` over runs (of a curve, the largest). NaN for a single run.
         num_real: The real rows that were counted, over all ranks.
@@ -73,7 +77,10 @@ class TwoSampleReport(Report):
 
     name: str
     value: Value
+    sharp: Value
+    by_blur: tuple[Value, ...] = field(repr=False)
     coarse: Value
+    verdict: str
     p_value: float | None
     spread: float
     num_real: int
@@ -97,15 +104,17 @@ class TwoSampleReport(Report):
     def __str__(self) -> str:
         test = "not valid for this quantizer" if self.p_value is None else f"{self.p_value:.3f}"
         spread = f", s.d. {self.spread:.4f} between them" if self.num_runs > 1 else ""
+        headline, *parts = self._headline()
         lines = [
-            *self._headline(),
+            headline,
+            *textwrap.wrap(self.verdict, 100, initial_indent="  ", subsequent_indent="  "),
+            *self._readings(),
+            *parts,
             f"  p-value of P = Q: {test}",
             f"  rows: {self.num_real:,} real, {self.num_fake:,} fake ({self.num_distinct_fake:,} distinct)",
             f"  cells: {self.num_clusters:,}; runs: {self.num_runs}{spread}",
             f"  unseen mass: {self.unseen_real_mass:.4f} real, {self.unseen_fake_mass:.4f} fake",
         ]
-        if isinstance(self.coarse, float) and self.coarse != self.value and self.num_runs:
-            lines.insert(1, f"  coarse: {self.coarse:.4f} (on k-means cells alone)")
         if self.num_runs:
             lines.append(f"  least realistic fake rows (rank:position): {_listed(self.least_realistic)}")
             lines.append(f"  least covered real rows (rank:position): {_listed(self.least_covered)}")
@@ -119,6 +128,15 @@ class TwoSampleReport(Report):
                     f"see {side} rows {_listed(cell.examples)}"
                 )
         return "\n".join(lines)
+
+    def _readings(self) -> Iterator[str]:
+        if not (isinstance(self.value, float) and self.num_runs):
+            return
+        if self.sharp != self.value:
+            yield f"  sharp: {self.sharp:.4f} (without blur)"
+            yield f"  by blur, coarsest first: {' '.join(f'{level:.3f}' for level in self.by_blur)}"
+        if self.coarse != self.value:
+            yield f"  coarse: {self.coarse:.4f} (on k-means cells alone)"
 
     def _headline(self) -> list[str]:
         if isinstance(self.value, float):
@@ -138,22 +156,22 @@ class FrontierIntegralReport(TwoSampleReport):
     """A `TwoSampleReport` with the frontier integral's error and parts.
 
     Attributes:
-        stderr: The jackknife's standard error. It covers sampling, but not what the cells hide.
+        stderr: The standard error. It covers sampling and the variation of the fit, but not what the cells hide.
         missing: The part of the value from cells where the model has too little mass.
         excess: The part from cells where it has too much. The two add up to the value.
     """
 
     value: float
+    sharp: float
+    by_blur: tuple[float, ...] = field(repr=False)
     coarse: float
     stderr: float
     missing: float
     excess: float
 
     def _headline(self) -> list[str]:
-        is_far = self.value >= FAR and self.value > self.coarse
         return [
             f"{self.name}: {self.value:.4f} ± {self.stderr:.4f} (standard error)",
-            *(["  the sides can be told apart outright, so the value only keeps models in order"] if is_far else []),
             f"  missing: {self.missing:.4f} (too little mass), excess: {self.excess:.4f} (too much)",
         ]
 

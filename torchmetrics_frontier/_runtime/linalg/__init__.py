@@ -2,7 +2,9 @@
 
 from torchmetrics_frontier._runtime.linalg.axes import leading_subspace, principal_axes
 from torchmetrics_frontier._runtime.linalg.groups import (
+    group_counts,
     group_means,
+    group_products,
     group_squares,
     group_sums,
     sign_groups,
@@ -26,7 +28,9 @@ __all__ = [
     "as_queries",
     "as_targets",
     "centre_and_spread",
+    "group_counts",
     "group_means",
+    "group_products",
     "group_squares",
     "group_sums",
     "leading_subspace",

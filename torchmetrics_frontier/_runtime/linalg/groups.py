@@ -26,6 +26,22 @@ def group_sums(rows: Tensor, groups: Tensor, num_groups: int, weights: Tensor) -
     return embedding_bag(order, rows, offsets, mode="sum", per_sample_weights=weights.index_select(0, order))
 
 
+def group_counts(groups: Tensor, num_groups: int) -> Tensor:
+    """As floats. Unlike `bincount`, it does not wait for the device."""
+    one = torch.ones(1, device=groups.device)
+    return one.new_zeros(num_groups).index_add_(0, groups, one.expand(len(groups)))
+
+
+def group_products(rows: Tensor, groups: Tensor, num_groups: int) -> Tensor:
+    """The sum of the outer products of the rows of each group, which are never formed."""
+    (length, width), order = rows.shape, stable_order(groups, num_groups)
+    starts = torch.searchsorted(groups.index_select(0, order), torch.arange(num_groups, device=groups.device))
+    offsets = (length * torch.arange(width, device=groups.device)[:, None] + starts).flatten()
+    weights = rows.index_select(0, order).T.flatten()
+    sums = embedding_bag(order.repeat(width), rows, offsets, mode="sum", per_sample_weights=weights)
+    return sums.view(width, num_groups, width).transpose(0, 1)
+
+
 def stable_order(groups: Tensor, num_groups: int) -> Tensor:
     if groups.device.type == "cpu" and num_groups <= 2**15:  # NumPy sorts 16 bits by counting, ten times as fast
         return torch.from_numpy(groups.short().numpy().argsort(kind="stable"))
@@ -43,5 +59,5 @@ def group_squares(rows: Tensor, groups: Tensor, num_groups: int, weights: Tensor
 
 def group_means(rows: Tensor, groups: Tensor, num_groups: int) -> Tensor:
     """Zero for an empty group."""
-    counts = groups.bincount(minlength=num_groups).clamp(min=1)
+    counts = group_counts(groups, num_groups).clamp(min=1)
     return group_sums(rows, groups, num_groups, rows.new_ones(len(rows))) / counts[:, None]

@@ -17,5 +17,7 @@ def product(rows: Tensor, matrix: Tensor) -> Tensor:
         # On AMD's processors MKL reaches as little as half of oneDNN's speed. This is torch's public door to oneDNN.
         image, kernel = rows.contiguous()[None, :, None].permute(0, 3, 1, 2), matrix.T[:, :, None, None]
         return torch.mkldnn_convolution(image, kernel, None, (0, 0), (1, 1), (1, 1), 1)[0, :, :, 0].T
+    if rows.device.type != "cpu" or width % 16 == 0:
+        return rows @ matrix
     # For some odd widths MKL rounds by the output's address.
     return (rows @ pad(matrix, (0, -width % 16)))[..., :width]

@@ -1,109 +1,183 @@
-"""Puts all columns on one scale, so that each counts whatever its unit."""
+"""Single columns: their scale, and a code for each value that says where it ranks and whether it recurs."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchmetrics_frontier._runtime import linalg
-from torchmetrics_frontier._runtime.devices import cached_blocks
-from torchmetrics_frontier.data.memory import allocate_like
+from torchmetrics_frontier.data.rows import Integers
 
-#: Enough rows for a 99th percentile, at which the deviations are cut off.
-_PROBED_ROWS = 512
+#: Columns are judged by so many rows: at least enough for a 99th percentile, and more if there are few columns.
+_FEWEST_PROBED, _MOST_PROBED, _PROBED_VALUES = 512, 8192, 2**17
 #: Values are clipped this many deviations out. Any gentler squashing would blur the thin directions of the bulk.
 _FARTHEST = 10.0
-#: The most by which a column's weight differs from the typical one.
-_WEIGHT_RANGE = 10.0
+#: In units of the radius. Columns that together are narrower than the first show at no blur, so they may be enlarged
+#: to it. One that is wider than the second is shrunk. That keeps all variances within what float64 can decompose.
+_NARROWEST, _WIDEST = 2.0**-12, 8.0
+#: Ranks are cut at equal steps of their normal scores, out to this many deviations.
+NUM_RANKS, _LAST_SCORE = 32, 3.2
+NUM_CODES = 2 * NUM_RANKS
+#: Each column's range is cut into slots, each of which can hold one recurring value. All slots stay in the cache.
+_FEWEST_SLOTS, _MOST_SLOTS, _ALL_SLOTS = 64, 2048, 2**16
+#: A histogram takes as much room as 2,000 rows of its column, so of very wide rows only so many columns get one.
+_MOST_CODED = 4096
+#: A column that is so many times as narrow as the widest is taken to have other units.
+_OTHER_UNITS = 100.0
 
 
 @dataclass(frozen=True)
-class Columns:
-    """x ↦ weight·(x − median)/deviation.
+class Scaling:
+    """x ↦ factor·(x − mean), clipped, in units of the radius. Values are first rounded to `precision`."""
 
-    The weights go halfway back to the columns' own scales, which often say which of them matter most. The median and
-    the deviation are stored halved, which keeps the difference of any two floats finite.
-    """
-
-    centre: Tensor
-    deviation: Tensor
-    weights: Tensor
+    precision: torch.dtype
+    lowest: Tensor
+    highest: Tensor
+    mean: Tensor
+    factors: Tensor
+    deviations: Tensor
 
     @classmethod
-    def fit(cls, rows: Tensor) -> "Columns":
-        probed = (rows[:_PROBED_ROWS] / 2).T.contiguous()
-        centre = linalg.quantile(probed[:, :127].T, 0.5)
+    def fit(cls, rows: Tensor, radius: float, precision: torch.dtype) -> "Scaling":
+        probed = _probe(rows)[:_FEWEST_PROBED].T.double().contiguous()
+        centre = linalg.quantile(probed[:, :63].T, 0.5)
         gaps = (probed - centre[:, None]).abs()
-        highest = gaps.topk(1 + gaps.shape[1] // 100).values[:, -1:]
-        deviation = gaps.minimum(highest).double().square().mean(1).sqrt().float()
+        largest = gaps.topk(1 + gaps.shape[1] // 10).values
+        deviations = gaps.minimum(largest[:, gaps.shape[1] // 100, None]).square().mean(1).sqrt()
         # A column that is constant in 99% of the rows is scaled by its rare values.
-        flat = (deviation == 0).nonzero()[:, 0]
-        deviation[flat] = rows.index_select(1, flat).div_(2).sub_(centre[flat]).abs_().amax(0) / _FARTHEST
-        varying = deviation[deviation > 0]
-        relative = deviation.double() / (linalg.quantile(varying, 0.5) if len(varying) else 1.0)
-        weights = relative.sqrt().clamp(1 / _WEIGHT_RANGE, _WEIGHT_RANGE).float()
-        return cls(centre, torch.where(deviation > 0, deviation, torch.inf), weights)
+        farthest = torch.maximum(rows.amax(0) - centre, centre - rows.amin(0))
+        deviations = torch.where(deviations > 0, deviations, farthest / _FARTHEST).clamp(1e-38, 1e37)
+        if radius:  # a far minority is clipped, and does not get the whole column shrunk
+            deviations = deviations.minimum(largest[:, -1].clamp(min=max(1e-38, _WIDEST * radius)))
+        scaled = (deviations / max(radius, 1e-100)).clamp(_NARROWEST / len(centre) ** 0.5, _WIDEST)
+        factors = torch.where(farthest > 0, scaled / deviations, 0).clamp(max=torch.finfo(torch.float32).max)
+        lowest, highest = (centre + _FARTHEST * sign * deviations for sign in (-1, 1))
+        mean = probed.T.clamp(lowest, highest).mean(0)
+        return cls(precision, *(part.float() for part in (lowest, highest, mean, factors, deviations)))
+
+    @property
+    def spreads(self) -> Tensor:
+        """The deviations of the scaled columns."""
+        return self.deviations * self.factors
 
     def __call__(self, rows: Tensor) -> Tensor:
-        return self.in_place(rows.clone())
-
-    def in_place(self, rows: Tensor) -> Tensor:
-        """It overwrites `rows` if they are contiguous, which spares a fit one of its largest tensors."""
-        rows, shift = rows.contiguous(), -self.centre
-        for block in cached_blocks(rows):
-            torch.add(shift, block, alpha=0.5, out=block).div_(self.deviation)
-            block.clamp_(-_FARTHEST, _FARTHEST).mul_(self.weights)
-        return rows
+        """It overwrites `rows`."""
+        rounded = rows.to(self.precision).float()
+        return rounded.clamp_(self.lowest, self.highest).sub_(self.mean).mul_(self.factors)
 
 
-@dataclass(frozen=True)
-class Standardized:
-    """Rows whose samples went through `scaling` and lost their `mean`, and their conditions as they were."""
+def precision_of(rows: Tensor, counts: Tensor) -> torch.dtype:
+    """The coarsest that a side was rounded to. Whole numbers are exact in any, and so say nothing.
 
-    scaling: Columns
-    mean: Tensor
-    columns: Tensor
-    conditions: Tensor
-
-    @classmethod
-    def of(cls, rows: Tensor, sample_width: int) -> "Standardized":
-        """It may overwrite `rows`."""
-        samples, conditions = rows.tensor_split([sample_width], 1)
-        scaling = Columns.fit(samples)
-        columns = scaling.in_place(samples)
-        mean = columns.mean(0)
-        return cls(scaling, mean, columns.sub_(mean), conditions)
-
-    def only(self, is_kept: Tensor) -> "Standardized":
-        columns = self.columns[is_kept]
-        shift = columns.mean(0)
-        return Standardized(self.scaling, self.mean + shift, columns.sub_(shift), self.conditions[is_kept])
+    Rounded values recur, which would give a perfect model away unless the other side is rounded too.
+    """
+    probed, dtypes = _probe(rows), (torch.bfloat16, torch.float16)
+    is_on_side = counts[:, : len(probed)] > 0
+    is_exact = torch.stack([(probed.to(dtype) == probed).all(1) for dtype in dtypes])
+    has_fractions = ((probed != probed.round()).any(1) & is_on_side).any(1)
+    was_rounded = ((is_exact[:, None] | ~is_on_side).all(2) & has_fractions).any(1).tolist()
+    return next((dtype for dtype, is_so in zip(dtypes, was_rounded, strict=True) if is_so), torch.float32)
 
 
 @dataclass(frozen=True)
-class Bends:
-    """For each column, √|x − end| less its linear trend, where `ends` is the end of its shorter tail.
+class Coding:
+    """Gives each value its rank's bin, plus `NUM_RANKS` if it recurs, as flags, integers and clipped values do.
 
-    For a symmetric column that is close to x², for a skewed one to ln x, and for a sparse one to whether it is set.
+    It codes every `stride`-th column. The tables have an entry for each slot of each of those: its most frequent
+    value, or NaN, and its bin. `values` are the means of each column's codes.
     """
 
-    ends: Tensor
-    slopes: Tensor
-    scales: Tensor
+    stride: int
+    slots: "Slots"
+    recurring: Tensor
+    ranks: Tensor
+    values: Tensor
 
     @classmethod
-    def fit(cls, centred: Tensor) -> "Bends":
-        probed = centred[:_PROBED_ROWS] - centred[:_PROBED_ROWS].mean(0)
-        extremes = torch.stack([end for block in cached_blocks(centred) for end in (block.amin(0), block.amax(0))])
-        ends = torch.where(probed.pow(3).sum(0) > 0, extremes.amin(0), extremes.amax(0))
-        roots = (centred[:_PROBED_ROWS] - ends).abs().sqrt()
-        slopes = ((roots * probed).sum(0) / probed.square().sum(0)).nan_to_num(0.0, 0.0, 0.0)
-        # The floor is for a column of two values, which has no bend.
-        return cls(ends, slopes, 1 / (roots - slopes * probed).std(0).clamp(min=0.01))
+    def fit(cls, columns: Tensor) -> "Coding":
+        stride = -(-columns.shape[1] // _MOST_CODED)
+        ordered = _probe(columns[:, ::stride]).T.contiguous().sort(1).values
+        (width, length), slots = ordered.shape, Slots.fit(ordered[:, 0], ordered[:, -1])
+        index, places = slots(ordered.T).T % slots.count, torch.arange(length, device=ordered.device)
+        is_first = pad(ordered[:, 1:] != ordered[:, :-1], (1, 0))
+        repeats = places - (places * is_first).cummax(1).values
+        empty = index.new_zeros(width, slots.count)
+        best = empty.scatter_reduce(1, index, repeats * length + places, "amax")
+        recurring = torch.where(best >= length, ordered.gather(1, best % length), torch.nan)
 
-    def __call__(self, centred: Tensor) -> Tensor:
-        result = torch.sub(centred, self.ends, out=allocate_like(centred))
-        for block, roots in zip(cached_blocks(centred), cached_blocks(result), strict=True):
-            roots.abs_().rsqrt_().reciprocal_()  # `sqrt` is slow on zeros
-            roots.addcmul_(block, self.slopes, value=-1).mul_(self.scales)
-        return result
+        counts = empty.scatter_add(1, index, torch.ones_like(index))
+        scores = torch.special.ndtri((counts.cumsum(1) - counts / 2 + 0.5) / (length + 1))
+        ranks = ((scores / _LAST_SCORE + 1) * (NUM_RANKS / 2)).clamp(0, NUM_RANKS - 1)
+        codes = ranks.long().gather(1, index) + NUM_RANKS * (recurring.gather(1, index) == ordered)
+        codes += torch.arange(0, width * NUM_CODES, NUM_CODES, device=codes.device)[:, None]
+        values = linalg.group_means(ordered.view(-1, 1), codes.flatten(), width * NUM_CODES)
+        return cls(stride, slots, recurring, ranks.to(torch.uint8), values.view(width, NUM_CODES))
+
+    def __call__(self, columns: Tensor) -> Tensor:
+        columns = columns[..., :: self.stride]
+        index = self.slots(columns)
+        tables = (table.view(-1).expand(*index.shape[:-1], -1) for table in (self.recurring, self.ranks))
+        recurring, ranks = (table.gather(-1, index) for table in tables)
+        return ranks.add_((recurring == columns).view(torch.uint8), alpha=NUM_RANKS)
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Cuts each column into `count` equal slots, numbered on from the `firsts` to the `lasts` of each column."""
+
+    count: int
+    steps: Tensor
+    origins: Tensor
+    firsts: Tensor
+    lasts: Tensor
+
+    @classmethod
+    def fit(cls, lowest: Tensor, highest: Tensor) -> "Slots":
+        """The first and the last slot are for values beyond these."""
+        count = min(_MOST_SLOTS, max(_FEWEST_SLOTS, _ALL_SLOTS // len(lowest)))
+        steps = (count - 2.5) / (highest - lowest).clamp(min=1e-20)
+        firsts = torch.arange(0, count * len(lowest), count, dtype=lowest.dtype, device=lowest.device)
+        return cls(count, steps, firsts + 1.25 - lowest * steps, firsts, firsts + (count - 1))
+
+    def __call__(self, columns: Tensor) -> Tensor:
+        return self.origins.addcmul(columns, self.steps).clamp_(self.firsts, self.lasts).long()
+
+
+def shapes_of_codes(counts: Tensor) -> Tensor:
+    """Five functions of a column's code: whether it recurs, and the first four powers of its normal score.
+
+    They are orthonormal and centred under the `counts` of shape (columns, codes), and have shape (columns, codes, 5).
+    """
+    codes = torch.arange(NUM_CODES, device=counts.device, dtype=torch.float64)
+    scores = (codes % NUM_RANKS + 0.5) * (2 / NUM_RANKS) - 1
+    basis = torch.stack([scores**0, codes // NUM_RANKS, scores, scores**2, scores**3, scores**4], 1)
+    gram = (counts.double() @ (basis[:, :, None] * basis[:, None]).flatten(1)).unflatten(1, (6, 6))
+    # The ridge silences a function that a column of few values cannot tell from the earlier ones.
+    ridge = 1e-6 * (1 + gram[:, :1, :1]) * torch.eye(6, device=counts.device)
+    factor = torch.linalg.cholesky_ex(gram + ridge).L
+    inverse: Tensor = torch.linalg.solve_triangular(
+        factor, torch.eye(6, dtype=factor.dtype, device=factor.device), upper=False
+    )
+    return basis.float() @ inverse[:, 1:].mT.float()
+
+
+def lies_in_small_columns(codes: Tensor, counts: Integers, deviations: Tensor) -> bool:
+    """Whether such columns hold most of the χ² that chance does not explain, or are most columns if there is none."""
+    is_small = (deviations > 0) & (deviations * _OTHER_UNITS < deviations.max())
+    if not is_small.any():
+        return False
+    sides, index = torch.from_numpy(counts).to(deviations), codes.long()
+    empty = deviations.new_zeros(NUM_CODES, len(deviations))
+    real, fake = (empty.scatter_add(0, index, side[:, None].expand(index.shape)) for side in sides)
+    n, m = sides.sum(1).clamp(min=1)
+    squares, degrees = (
+        ((m * real - n * fake).square() / (n * m * (real + fake).clamp(min=1))).sum(0),
+        (real + fake > 0).sum(0),
+    )
+    evidence = (squares - degrees - 4 * (2 * degrees).sqrt()).relu() + (deviations > 0) * 1e-3
+    return bool(evidence[is_small].sum() >= evidence[~is_small].sum())
+
+
+def _probe(rows: Tensor) -> Tensor:
+    return rows[: min(_MOST_PROBED, max(_FEWEST_PROBED, _PROBED_VALUES // rows.shape[1]))]

@@ -1,88 +1,89 @@
-"""Views of the rows that were fitted without a look at their sides."""
+"""Views of the rows, fitted on a bounded sample without a look at the sides. So they also serve an exact test."""
 
-import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import embedding
 
 from torchmetrics_frontier._runtime import linalg
-from torchmetrics_frontier._runtime.devices import cached_blocks
-from torchmetrics_frontier.data.layout import Layout
-from torchmetrics_frontier.data.memory import allocate, allocate_like
-from torchmetrics_frontier.quantizers.learned.columns import Bends, Columns, Standardized
-from torchmetrics_frontier.quantizers.learned.dependence import Dependence, Pairs, fit_dependence, whitening_for
-from torchmetrics_frontier.quantizers.learned.hierarchy import Frames, cells_of, centres_at_all_scales
+from torchmetrics_frontier.quantizers.learned.columns import Coding, Scaling
+from torchmetrics_frontier.quantizers.learned.mixture import CLIP, Frames, Mixture, Tree, oriented, times
 
-#: How many principal components place the cells, and how many axes are kept. Wider rows keep the first half of that
-#: number, and the other half is spread over the rest of the spectrum.
-_NUM_LEADING, _NUM_AXES = 128, 384
-#: With more rows and columns than this, all components would take too long. The leading ones are then kept, and
-#: random directions stand for the rest.
+#: So many principal components are kept as coordinates, and so many of them place the cells.
+_NUM_AXES, NUM_LEADING = 384, 128
+#: With more rows and columns than this, all components would take too long, and only the kept ones are found.
 _MAX_DECOMPOSED = 2560
 #: How many axes are whitened within each cell, and how many of those are multiplied in pairs.
-_NUM_LOCAL, _NUM_PAIRED = 32, 10
-#: So many canonical axes of the samples are multiplied with each of the condition's.
-_NUM_LEADING_PAIRS = 16
-#: Energy is measured in so many bands of equal width.
-_NUM_BANDS = 8
+_NUM_LOCAL, _NUM_PAIRED = 32, 9
+_LOCAL_CLIP = 3.0
+#: Energy is measured in so many bands of equal width, of which the first is cut further.
+_NUM_BANDS, _NUM_LOCAL_BANDS, _FIRST_BANDS = 8, 4, (8, 16, 32, 64)
 #: Differences tend to be of one size within each of these stretches of a spectrum.
-_STRETCHES = (0, 16, 64, 256)
+STRETCHES = (0, 16, 64, 192, 512, 1024)
 #: An axis with less than this share of its columns' variance is rounding noise.
 _RESOLUTION = 1e-5
-#: Whitened values are clipped here, so that no few rows decide a moment.
-_CLIP, _LOCAL_CLIP = 5.0, 3.0
+#: For directions in which the rows differ only between cells.
+_WITHIN_CELLS = 1e-4
 
 
-@dataclass(frozen=True)
-class Block:
-    """Features whose means are compared between the sides in each cell. Those of a group are of one kind.
+class Reading(NamedTuple):
+    """Rows in shape (folds, rows, ...). Blur is added to the `coordinates`, so blurred rows have no more than those.
 
-    The features are centred in each cell, unless they come so or count its rows. `are_strata` says that the cells are
-    groups of conditions, which users often give to both sides in exactly equal numbers.
+    Attributes:
+        coordinates: Along the axes of the spread within cells, in units of the radius.
+        conditions: As they were fed. Without any, this has no columns.
+        columns: The scaled columns.
+        codes: Their codes.
+    """
+
+    coordinates: Tensor
+    conditions: Tensor
+    columns: Tensor | None = None
+    codes: Tensor | None = None
+
+
+class Block(NamedTuple):
+    """Features whose means are compared between the sides, in shape (folds, rows, [scales,] features).
+
+    Attributes:
+        widths: Those of its groups of features. A group is of one kind, and gets one score at each scale.
+        cells: Each row's cell at each scale, if the means are compared within cells. There are `sizes` of them.
+        clarity: How much of the clean features' means is left under the blur, from 0 to 1.
+        are_strata: Whether the cells are conditions, which users often give to both sides in equal numbers.
     """
 
     features: Tensor
-    group_widths: list[int]
-    cells: Tensor
-    num_cells: int = 1
-    needs_centring: bool = True
+    widths: list[int]
+    cells: Tensor | None = None
+    sizes: Sequence[int] = (1,)
+    clarity: Tensor | None = None
     are_strata: bool = False
 
-    def means(self) -> Tensor:
-        return linalg.group_means(self.features, self.cells, self.num_cells)
 
-    def subtract(self, means: Tensor) -> None:
-        blocks = cached_blocks(self.features)
-        for features, cells in zip(blocks, self.cells.split(len(blocks[0])), strict=True):
-            features.sub_(means if self.num_cells == 1 else means.index_select(0, cells))
-
-
-@dataclass(frozen=True)
-class Views:
-    """What the experts see of some rows.
+class Views(NamedTuple):
+    """What the experts see of some rows at one level.
 
     Attributes:
-        columns: The standardized columns.
-        leading: The leading principal components.
-        coordinates: Those along the axes of the spread within the finest cells.
-        residuals: The same, from each row's cell's mean and whitened.
-        bands: The logarithm of the residuals' energy in bands of the spectrum.
-        blocks: Moments of all these, over all rows and within the cells of each scale.
-        with_conditions: A few columns on how the samples and their conditions go together, or none.
-        condition_components: The whitened components of conditions that are vectors, or none.
+        noise: The variance of the blur.
+        posterior: Each finest cell's chance to have made the row.
+        cells: The likeliest cell at each scale.
+        residuals: The expected whitened offsets of the clean rows from their cells, whose variances are `gains`.
+        bands: The logarithm of their energy in bands of the spectrum.
+        blocks: Moments of these, over all rows and within the cells of each scale.
     """
 
-    columns: Tensor
-    leading: Tensor
-    coordinates: Tensor
+    reading: Reading
+    noise: float
+    posterior: Tensor
+    cells: Tensor
     residuals: Tensor
+    gains: Tensor
     bands: Tensor
     blocks: list[Block]
-    with_conditions: Tensor
-    condition_components: Tensor
 
 
 @dataclass(frozen=True)
@@ -90,179 +91,151 @@ class Geometry:
     """The fitted maps from rows to views.
 
     Attributes:
-        principal: Maps the centred columns to all their principal components, which have these `variances`.
-        within: Maps them to the coordinates. `to_leading` maps those to the leading components.
-        cell_means: The coordinates' means in the finest cells. `deviations` is their spread around those.
-        centres: The cells of each scale, among the leading components. Each scale also has `frames`.
-        dependence: How the samples depend on their conditions, if the rows end with those.
-        block_means: What centres each block that needs it.
+        principal: Maps the columns to all their principal components, which have these `variances`.
+        axes: Maps them to the coordinates.
+        bands: Averages the coordinates in bands. `local_bands` does that for those of a cell.
+        noise_scales: How many times as strong the blur must be along each axis, for rows that the axes were fitted on.
     """
 
-    columns: Columns
-    mean: Tensor
-    bends: Bends
+    scaling: Scaling
+    coding: Coding
     principal: Tensor
     variances: Tensor
-    within: Tensor
-    to_leading: Tensor
-    cell_means: Tensor
-    deviations: Tensor
-    centres: list[Tensor]
-    frames: list[Frames]
-    dependence: Dependence | None
-    block_means: list[Tensor]
+    axes: Tensor
+    mixture: Mixture
+    tree: Tree
+    frames: Frames
+    bands: Tensor
+    local_bands: Tensor
+    noise_scales: Tensor
 
     @classmethod
-    def fit(
-        cls, rows: Standardized, layout: Layout, sampled_share: float, generator: torch.Generator
-    ) -> tuple["Geometry", Views]:
-        """Also returns the views of `rows`."""
-        columns, conditions = rows.columns, rows.conditions
-        variances, principal = _principal_axes(columns, generator)
-        leading = linalg.product(columns, principal[:, :_NUM_LEADING])
-        centres = centres_at_all_scales(leading)
-        cells = cells_of(leading, centres)
+    def fit(cls, columns: Tensor, scaling: Scaling, generator: torch.Generator) -> tuple["Geometry", Tensor]:
+        """From the sample's scaled `columns`. It also gives the points that were clustered."""
+        coding, (variances, principal) = Coding.fit(columns), _principal_axes(columns, generator)
+        points = linalg.product(columns, _for_clustering(scaling)[:, None] * principal[:, :NUM_LEADING])
+        tree, cells = Tree.fit(points)
+        kept = principal[:, :_NUM_AXES]
+        mixture = Mixture.fit(columns, kept, variances[:_NUM_AXES], cells, tree.sizes[-1], _WITHIN_CELLS)
+        axes, centres = kept @ mixture.rotation, mixture.means[:, :_NUM_LOCAL]
+        offsets = linalg.product(columns, axes[:, :_NUM_LOCAL]) - centres[cells]
+        frames = Frames.fit(offsets, cells, centres, tree.membership)
+        bands = _bands(axes.shape[1], _NUM_BANDS, _FIRST_BANDS, axes.device)
+        local_bands = _bands(centres.shape[1], _NUM_LOCAL_BANDS, (), axes.device)
+        noise_scales = (_overstatement(variances, len(columns)) @ mixture.rotation.square()).sqrt()
+        maps = principal, variances, axes, mixture, tree, frames, bands, local_bands, noise_scales
+        return cls(scaling, coding, *maps), points
 
-        kept = _kept_axes(len(variances))
-        means = linalg.group_means(columns, cells[-1], len(centres[-1])) @ principal[:, kept]
-        shares = cells[-1].bincount(minlength=len(means)) / len(columns)
-        deviations, rotation = _axes_within_cells(variances[kept], means, shares)
-        within, to_leading = principal[:, kept] @ rotation, rotation[:_NUM_LEADING].T
-        coordinates = linalg.product(columns, within)
-        local = coordinates[:, :_NUM_LOCAL].contiguous()
-        frames = [Frames.fit(local, index, len(scale)) for index, scale in zip(cells, centres, strict=True)]
+    def read(self, rows: Tensor) -> Reading:
+        """It overwrites `rows`."""
+        samples, conditions = rows.tensor_split([len(self.axes)], 2)
+        columns = self.scaling(samples.contiguous())
+        return Reading(times(columns, self.axes), conditions, columns, self.coding(columns))
 
-        maps = principal, variances, within, to_leading, means @ rotation, deviations, centres, frames
-        dependence = None
-        if layout.condition:
-            dependence = fit_dependence(
-                layout.condition, columns, whitening_for(principal, variances), conditions, sampled_share
-            )
-        geometry = cls(rows.scaling, rows.mean, Bends.fit(columns), *maps, dependence, block_means=[])
-        views = geometry._uncentred(columns, leading, coordinates, cells, conditions)
-        geometry = replace(geometry, block_means=[block.means() for block in _uncentred_blocks(views)])
-        return geometry, geometry._centred(views)
+    def views(self, reading: Reading, noise: float = 0.0) -> Views:
+        coordinates, mixture = reading.coordinates, self.mixture.blurred(noise)
+        logits = mixture.logits(coordinates)
+        posterior = chances(logits)
+        cells = embedding(linalg.argmin(logits.neg_().flatten(0, 1)).view(logits.shape[:2]), self.tree.ancestors)
+        residuals = mixture.whitened(times(posterior, -mixture.means).add_(coordinates))
+        bands = log_energies(times(residuals.square(), self.bands) - mixture.gains @ self.bands)
+        if len(self.variances) > _NUM_AXES or len(self.axes) > _MAX_DECOMPOSED:
+            bands = torch.cat([bands, self._energy_of_the_rest(reading)], 2)
+        blocks = [
+            Block(residuals, widths_of(STRETCHES, residuals.shape[2])),
+            self.local_moments(coordinates, cells, noise),
+        ]
+        return Views(reading, noise, posterior, cells, residuals, mixture.gains, bands, blocks)
 
-    def __call__(self, rows: Tensor) -> Views:
-        """It may overwrite `rows`."""
-        rows, conditions = rows.tensor_split([len(self.mean)], 1)
-        columns = self.columns.in_place(rows).sub_(self.mean)
-        coordinates = linalg.product(columns, self.within)
-        leading = linalg.product(coordinates, self.to_leading)
-        return self._centred(
-            self._uncentred(columns, leading, coordinates, cells_of(leading, self.centres), conditions)
-        )
+    def whitened(self, views: Views) -> tuple[Tensor, Tensor]:
+        """The expected whitened principal components of the clean rows, and their variances."""
+        variances = self.variances[: self.axes.shape[1]]
+        white = views.reading.coordinates @ (self.mixture.rotation.T * (variances.sqrt() / (variances + views.noise)))
+        return white.clamp_(-CLIP, CLIP), variances / (variances + views.noise)
 
-    def _uncentred(
-        self, columns: Tensor, leading: Tensor, coordinates: Tensor, cells: list[Tensor], conditions: Tensor
-    ) -> Views:
-        residuals = torch.index_select(-self.cell_means, 0, cells[-1], out=allocate_like(coordinates))
-        residuals.add_(coordinates).div_(self.deviations).clamp_(-_CLIP, _CLIP)
-        bands = _log_energies(residuals, also_cut_at=(8, 16, 32, 64))
-        whitened = torch.mul(leading, self.variances[:_NUM_LEADING].rsqrt(), out=allocate_like(leading))
-        whitened.clamp_(-_CLIP, _CLIP)
-        everywhere = torch.zeros_like(cells[0])
-        blocks = [Block(columns, [columns.shape[1]], everywhere, needs_centring=False)]
-        blocks += [Block(view, [view.shape[1]], everywhere) for view in (self.bends(columns), bands)]
-        blocks += [Block(view, _widths(_STRETCHES, view.shape[1]), everywhere) for view in (whitened, residuals)]
-        local = coordinates[:, :_NUM_LOCAL].contiguous()
-        for frames, index in zip(self.frames, cells, strict=True):
-            num_cells = len(frames.means)
-            blocks.append(Block(*_local_moments(frames(local, index)), index, num_cells))
-            blocks.append(Block(leading.new_ones(len(index), 1), [1], index, num_cells, needs_centring=False))
-        if self.dependence is None:
-            return Views(columns, leading, coordinates, residuals, bands, blocks, conditions, conditions)
-        pairs, places = self.dependence(columns, conditions), one_hot(cells[-2], len(self.centres[-2])).float()
-        blocks += _blocks_of_pairs(pairs, whitened, places)
-        leading_pairs = [pairs.samples[:, :_NUM_LEADING_PAIRS], pairs.conditions[:, :_NUM_LEADING_PAIRS], pairs.fit]
-        return Views(
-            columns, leading, coordinates, residuals, bands, blocks, torch.cat(leading_pairs, 1), pairs.components
-        )
+    def _energy_of_the_rest(self, reading: Reading) -> Tensor:
+        """Along the axes that are not kept."""
+        if reading.columns is None:
+            return torch.zeros_like(reading.coordinates[..., :1])
+        kept = torch.linalg.vector_norm(reading.coordinates, dim=2, keepdim=True).square()
+        rest: Tensor = torch.linalg.vector_norm(reading.columns, dim=2, keepdim=True).square() - kept
+        return (rest.clamp(min=0) + _RESOLUTION * self.variances.sum()).log()
 
-    def _centred(self, views: Views) -> Views:
-        for block, means in zip(_uncentred_blocks(views), self.block_means, strict=True):
-            block.subtract(means)
-        return views
-
-
-def _uncentred_blocks(views: Views) -> list[Block]:
-    return [block for block in views.blocks if block.needs_centring]
+    def local_moments(self, coordinates: Tensor, cells: Tensor, noise: float) -> Block:
+        white, gains = self.frames.whitened(coordinates[..., :_NUM_LOCAL], cells, noise)
+        white = white.clamp_(-_LOCAL_CLIP, _LOCAL_CLIP)
+        squares = embedding(cells, -gains).addcmul_(white, white)
+        energies = log_energies(times(squares, self.local_bands))
+        seconds = [squares[..., :_NUM_PAIRED], *products(white[..., :_NUM_PAIRED])]
+        widths = [white.shape[3], sum(part.shape[3] for part in seconds), energies.shape[3]]
+        clarity = embedding(cells, gains.square().mean(1, keepdim=True))
+        return Block(torch.cat([white, *seconds, energies], 3), widths, cells, self.tree.sizes, clarity)
 
 
 def _principal_axes(centred: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """The descending variances of the components, and their axes."""
     if min(centred.shape) > _MAX_DECOMPOSED:
-        leading = linalg.leading_subspace(centred, _NUM_AXES // 2, generator)
-        others = torch.randn(leading.shape, generator=generator, device="cpu").to(leading)
-        basis = torch.linalg.qr(torch.cat([leading, others], 1).double()).Q.float()
+        basis = linalg.leading_subspace(centred, _NUM_AXES, generator)
         variances, axes = _principal_axes(centred @ basis, generator)
         return variances, basis @ axes
     # Narrow products round differently for another number of threads, and cost little in float64.
     squares, axes = linalg.principal_axes(centred, torch.float64 if min(centred.shape) <= 128 else torch.float32)
     of_columns = (axes.square() @ squares.float()) @ axes.square()
-    is_resolved = squares > _RESOLUTION * (of_columns + squares[0] / len(axes))
-    return (squares[is_resolved] / len(centred)).float(), axes[:, is_resolved]
+    # With more columns than rows, each axis is a sum of rows, and has the rounding of the largest.
+    of_all = squares[0] * (1 / len(axes) if len(axes) > len(centred) else 1e-10)
+    is_resolved = squares > _RESOLUTION * (of_columns + of_all)
+    is_resolved[:1] = True
+    kept = is_resolved.nonzero()[:, 0]
+    return (squares[kept] / len(centred)).float().clamp(min=1e-20), oriented(axes[:, kept])
 
 
-def _kept_axes(count: int) -> Tensor:
-    if count <= _NUM_AXES:
-        return torch.arange(count)
-    half = _NUM_AXES // 2
-    return torch.cat([torch.arange(half), torch.linspace(half, count - 1, half).round().long()])
+def _overstatement(variances: Tensor, num_rows: int) -> Tensor:
+    """How many times as much the fitted rows vary along each kept axis as new rows would (Ledoit and Péché 2011).
+
+    With few rows for their width, the axes know where each clean row lies, and so would undo some of the blur. The
+    variance of the noise is multiplied by this to make up for it.
+    """
+    kept = variances[:_NUM_AXES, None]
+    gaps, height = variances - kept, kept * num_rows**-0.5
+    weights = variances / (gaps.square() + height.square()).clamp(min=1e-36) / num_rows
+    return ((1 - (weights * gaps).sum(1)).square() + (weights * height).sum(1).square()).clamp(min=1)
 
 
-def _axes_within_cells(variances: Tensor, means: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-    """The descending deviations of components around their cells' means, and the rotation to their axes."""
-    between = means.double() * shares.sqrt()[:, None]
-    # The floor is for directions in which the rows differ only between cells.
-    floors = 1e-4 * variances.double()
-    within, axes = torch.linalg.eigh((variances + floors).diag() - between.T @ between)
-    return within.maximum(floors @ axes.square()).sqrt().flip(0).float(), axes.flip(1).float()
+def _for_clustering(scaling: Scaling) -> Tensor:
+    """Weights that take the columns halfway to one scale. Their own scales often say which of them matter most."""
+    relative = scaling.spreads / linalg.quantile(scaling.spreads, 0.75).clamp(min=1e-20)
+    return relative.sqrt().clamp(0.1, 10) / relative.clamp(min=1e-12)
 
 
-def _blocks_of_pairs(pairs: Pairs, whitened: Tensor, places: Tensor) -> list[Block]:
-    """Moments of samples and conditions together, and those of the samples within each group of conditions."""
-    samples, conditions, fit, groups, num_groups, _ = pairs
-    outer = samples[:, :_NUM_LEADING_PAIRS, None] * conditions[:, None, :_NUM_LEADING_PAIRS]
-    together = [*fit.split(1, 1), (samples - conditions).square(), (samples + conditions).square(), outer.flatten(1)]
-    together += [conditions, conditions.square()]
-    within = [fit, samples, samples.square(), whitened[:, :_NUM_LOCAL], whitened[:, :_NUM_LOCAL].square(), places]
-    return [
-        Block(torch.cat(together, 1), [part.shape[1] for part in together], torch.zeros_like(groups)),
-        Block(torch.cat(within, 1), [part.shape[1] for part in within], groups, num_groups, are_strata=True),
-        Block(samples.new_ones(len(groups), 1), [1], groups, num_groups, needs_centring=False),
-    ]
+def chances(logits: Tensor) -> Tensor:
+    """Without the floor, they would become denormal numbers, which a CPU multiplies a hundred times as slowly."""
+    return (logits - logits.amax(-1, keepdim=True)).clamp_(min=-40).softmax(-1)
 
 
-def _local_moments(white: Tensor) -> tuple[Tensor, list[int]]:
-    """The features and the widths of their groups. They are written in place, since joining them takes as long."""
-    energies, width = _log_energies(white), white.shape[1]
-    widths = [width, width, math.comb(min(width, _NUM_PAIRED) + 1, 2), energies.shape[1]]
-    features = allocate((len(white), sum(widths)), white.dtype, white.device)
-    firsts, squares, paired, bands = features.split(widths, 1)
-    firsts.copy_(white.clamp_(-_LOCAL_CLIP, _LOCAL_CLIP))
-    torch.mul(white, white, out=squares)
-    paired.copy_(products(white[:, :_NUM_PAIRED]))
-    bands.copy_(energies)
-    return features, widths
+def log_energies(surplus: Tensor) -> Tensor:
+    """Of the mean squares in excess of those expected. The constant keeps a row at its cell's mean finite."""
+    return (surplus + 1.01).log_()
 
 
-def products(values: Tensor) -> Tensor:
-    """Those of all pairs of columns, each with itself too."""
-    width = values.shape[1]
-    paired = allocate((len(values), math.comb(width + 1, 2)), values.dtype, values.device)
-    for first, part in enumerate(paired.split(list(range(width, 0, -1)), 1)):
-        torch.mul(values[:, first : first + 1], values[:, first:], out=part)
-    return paired
+def products(values: Tensor) -> list[Tensor]:
+    """Those of all pairs of different columns: each with the next, with the one after, and so on around the circle."""
+    width = values.shape[-1]
+    twice = torch.cat([values, values[..., : width // 2]], -1)
+    return [values * twice[..., step : step + width] for step in range(1, 1 + width // 2)]
 
 
-def _log_energies(white: Tensor, also_cut_at: tuple[int, ...] = ()) -> Tensor:
-    width = white.shape[1]
-    starts = {*(width * band // _NUM_BANDS for band in range(_NUM_BANDS)), *also_cut_at}
-    bands = white.split(_widths(tuple(sorted(starts)), width), 1)
-    means = [torch.linalg.vector_norm(band, dim=1).square() / band.shape[1] for band in bands]
-    return torch.stack(means, 1).add_(0.01).log_()  # the constant keeps a row at its cell's mean finite
+def _bands(width: int, count: int, also_cut_at: tuple[int, ...], device: torch.device) -> Tensor:
+    starts = {*(width * band // count for band in range(count)), *also_cut_at}
+    members = indicators(widths_of(tuple(sorted(starts)), width), device)
+    return members / members.sum(0)
 
 
-def _widths(starts: tuple[int, ...], total: int) -> list[int]:
+def widths_of(starts: tuple[int, ...], total: int) -> list[int]:
     return [stop - start for start, stop in pairwise([*(start for start in starts if start < total), total])]
+
+
+def indicators(widths: Sequence[int], device: torch.device) -> Tensor:
+    """In shape (entries, groups), for consecutive groups of these widths."""
+    ones = torch.ones(max(widths), 1, device=device)
+    members: Tensor = torch.block_diag(*(ones[:width] for width in widths))
+    return members

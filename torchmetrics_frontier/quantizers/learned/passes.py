@@ -1,0 +1,99 @@
+"""The two passes over this rank's rows: one sums their views, and the other asks the experts about them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding
+
+from torchmetrics_frontier.data.memory import allocate
+from torchmetrics_frontier.data.rows import Rows
+from torchmetrics_frontier.quantizers.learned.columns import NUM_CODES
+from torchmetrics_frontier.quantizers.learned.experts import Scorer
+from torchmetrics_frontier.quantizers.learned.folds import NUM_FOLDS, Folds, Seats
+from torchmetrics_frontier.quantizers.learned.geometry import Reading
+from torchmetrics_frontier.quantizers.learned.model import Model
+
+#: A block's largest view holds about so many values: few enough for the cache of a CPU, and enough to hide the
+#: launches of an accelerator.
+_VALUES_ON_CPU, _VALUES_ON_ACCELERATOR = 3 * 2**20, 2**27
+
+
+class Opinions(NamedTuple):
+    """The experts' scores of some rows, in shape (..., folds, rows, experts), and those rows' cells at each scale."""
+
+    scores: Tensor
+    cells: Tensor
+
+
+class Passes:
+    """Between the passes it keeps each row's coordinates and codes: at most 1.25 times the room of the row."""
+
+    def __init__(self, rows: Rows, folds: Folds, model: Model) -> None:
+        self.rows, self.folds, self.model, self.device = rows, folds, model, model.geometry.axes.device
+        (width, num_axes), shape = model.geometry.axes.shape, folds.positions.shape
+        self.coordinates = allocate((*shape, num_axes), torch.float32, self.device)
+        self.conditions = allocate((*shape, rows.width - width), torch.float32, self.device)
+        self.codes = allocate((*shape, len(model.geometry.coding.ranks)), torch.uint8, self.device)
+
+    def sums(self) -> dict[tuple[int, int], Tensor]:
+        """Of the clean rows, by the expert's index and the sum's."""
+        totals: dict[tuple[int, int], Tensor] = {}
+        for part in self._blocks(self.folds.everyone, self.rows.width):
+            reading, seats = self.model.geometry.read(self._take(part)), self.folds.everyone.at(slice(None), part)
+            assert reading.codes is not None
+            self.coordinates[:, part], self.conditions[:, part] = reading.coordinates, reading.conditions
+            self.codes[:, part] = reading.codes
+            views = self.model.views(reading)
+            for index, expert in enumerate(self.model.experts):
+                for place, sums in enumerate(expert.sums(views, seats)):
+                    totals[index, place] = totals[index, place].add_(sums) if part.start else sums
+        return totals
+
+    def sharp(self, scorers: Sequence[Scorer]) -> Opinions:
+        """Of all rows."""
+
+        def read(part: slice) -> Reading:
+            columns = self.model.geometry.scaling(self._take(part)[..., : len(self.model.geometry.axes)].contiguous())
+            return Reading(
+                self.coordinates[:, part].contiguous(), self.conditions[:, part], columns, self.codes[:, part]
+            )
+
+        return self._ask(scorers, map(read, self._blocks(self.folds.everyone, self.rows.width)), 0.0)
+
+    def blurred(self, scorers: Sequence[Scorer], seats: Seats, draws: Tensor, deviation: float) -> Opinions:
+        """Of the rows in `seats`, after adding their `draws` times `deviation`."""
+        scales = self.model.geometry.noise_scales
+
+        def read(part: slice) -> Reading:
+            places = seats.places[:, part]
+            coordinates = embedding(places, self.coordinates.flatten(0, 1))
+            coordinates.addcmul_(embedding(seats.draws[:, part], draws), scales, value=deviation)
+            return Reading(coordinates, self.conditions.flatten(0, 1)[places])
+
+        return self._ask(scorers, map(read, self._blocks(seats, 0)), deviation**2)
+
+    def _ask(self, scorers: Sequence[Scorer], readings: Iterator[Reading], noise: float) -> Opinions:
+        scores, cells = [], []
+        for reading in readings:
+            views = self.model.views(reading, noise)
+            scores.append(torch.cat([scorer(views) for scorer in scorers], 2))
+            cells.append(views.cells)
+        return Opinions(torch.cat(scores, 1), torch.cat(cells, 1))
+
+    def _take(self, part: slice) -> Tensor:
+        """A copy of these rows of each fold. Any row fills an empty seat."""
+        positions = self.folds.positions[:, part]
+        if not self.rows:
+            return torch.zeros(*positions.shape, self.rows.width, device=self.device)
+        return self.rows.take(positions.clip(min=0).ravel()).view(*positions.shape, -1)
+
+    def _blocks(self, seats: Seats, width: int) -> list[slice]:
+        """Equal parts of the folds."""
+        length, most = seats.places.shape[1], _VALUES_ON_CPU if self.device.type == "cpu" else _VALUES_ON_ACCELERATOR
+        # Sums by column and code are as large as a block of so many rows, so smaller blocks would save nothing.
+        rows = max(NUM_CODES, most // (NUM_FOLDS * max(width, self.model.widest_view)))
+        size = math.ceil(length / max(1, round(length / rows)))
+        return [slice(start, start + size) for start in range(0, length, size)]
