@@ -210,7 +210,7 @@ def tilted_images() -> dict[str, Problem]:
 
 
 def set_aside() -> dict[str, Problem]:
-    """Problems that were written once the learned quantizer was finished. Do not tune on them."""
+    """Problems that were written apart from the work on the learner. Do not tune on them."""
     lags, angles = np.abs(np.subtract.outer(*[np.arange(64)] * 2)), np.random.default_rng(0).integers(-2, 3, (8, 60))
     series = _of_scipy(*(stats.multivariate_normal(cov=memory**lags) for memory in (0.8, 0.84)))
     tied = _of_scipy(*(stats.multivariate_normal(cov=np.where(lags, tie, 1)) for tie in (0.3, 0.4)))

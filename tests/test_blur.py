@@ -186,6 +186,10 @@ def test_half_precision_is_no_fault_of_the_columns(dtype):
     assert FI.fed(real, fake.to(dtype)).report().sharp < 0.005
 
 
+def test_a_collapse_onto_a_round_number_is_not_taken_for_half_precision():
+    assert FI.expected(100.5 + 0.1 * normal(500, 4), torch.full((500, 4), 100.5)) > 0.6
+
+
 @pytest.mark.parametrize("name", known_truths.hard_to_learn())
 def test_errors_cover_the_luck_of_the_fit(name):
     problem, reports, alarms = known_truths.hard_to_learn()[name], [], 0

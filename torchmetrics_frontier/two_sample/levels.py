@@ -21,7 +21,7 @@ def count_levels(learned: Learned, classes: Classes | None, world: World) -> Tal
     The stack picks among many experts, so its bins show a little by luck. A level is counted in them if they find more
     than the blind cells, and if it or the sharp level shows more than luck does.
     """
-    codes, num_codes = _with_cells_of_their_own(learned, classes)
+    codes, num_codes = world.run(lambda: _with_cells_of_their_own(learned, classes))
 
     def count() -> dict[str, Integers]:
         return {
@@ -44,7 +44,7 @@ def count_levels(learned: Learned, classes: Classes | None, world: World) -> Tal
         for pair, choice in zip(counts, choices, strict=True)
     ]
     cells = [np.append(pair[choice], UNCOUNTED) for pair, choice in zip(candidates, choices, strict=True)]
-    local = {side: np.stack([*map(np.take, cells, own)]) for side, own in codes.items()}
+    local = world.run(lambda: {side: np.stack([*map(np.take, cells, own)]) for side, own in codes.items()})
     return Tally(runs, local, blur.WEIGHTS if len(runs) > 1 else ())
 
 

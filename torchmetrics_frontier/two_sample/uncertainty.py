@@ -21,7 +21,7 @@ _REFITTED_VALUES, _MOST_REFITS, _LEAST_WIDTH = 8_000_000, 4, 200
 #: A row also moves the value through the fits that it is part of. If the share ρ of a linear score is signal, that
 #: multiplies the variance by about 1 + 2(1 − ρ), and two dealings of ten folds disagree by (1 − ρ)/10. Other cells add
 #: to that disagreement, though their effect is measured. So the factor stops where errors matched the spread best.
-_PER_DISAGREEMENT, _MOST_THROUGH_FITS = 20.0, 1.6
+_PER_DISAGREEMENT, _MOST_THROUGH_FITS = 20.0, 1.4
 
 
 @dataclass(frozen=True)

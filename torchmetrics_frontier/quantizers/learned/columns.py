@@ -25,6 +25,8 @@ _FEWEST_SLOTS, _MOST_SLOTS, _ALL_SLOTS = 64, 2048, 2**16
 _MOST_CODED = 4096
 #: A column that is so many times as narrow as the widest is taken to have other units.
 _OTHER_UNITS = 100.0
+#: Fewer distinct rows that half precision holds exactly are a collapse onto round numbers, and no sign of rounding.
+_ROWS_TO_SHOW_ROUNDING = 8
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def precision_of(rows: Tensor, counts: Tensor) -> torch.dtype:
     probed, dtypes = _probe(rows), (torch.bfloat16, torch.float16)
     is_on_side = counts[:, : len(probed)] > 0
     is_exact = torch.stack([(probed.to(dtype) == probed).all(1) for dtype in dtypes])
-    has_fractions = ((probed != probed.round()).any(1) & is_on_side).any(1)
+    has_fractions = ((probed != probed.round()).any(1) & is_on_side).sum(1) >= _ROWS_TO_SHOW_ROUNDING
     was_rounded = ((is_exact[:, None] | ~is_on_side).all(2) & has_fractions).any(1).tolist()
     return next((dtype for dtype, is_so in zip(dtypes, was_rounded, strict=True) if is_so), torch.float32)
 

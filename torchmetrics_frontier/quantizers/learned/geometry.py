@@ -1,4 +1,7 @@
-"""Views of the rows, fitted on a bounded sample without a look at the sides. So they also serve an exact test."""
+"""Views of the rows, fitted on a bounded sample in which the sides are pooled. So they also serve an exact test.
+
+Only the scaling of the columns knows of the sides, through their precision and the real rows' radius.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

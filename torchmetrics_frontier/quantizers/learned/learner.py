@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier.data.hashing import priorities
+from torchmetrics_frontier.data.hashing import Keys, priorities
 from torchmetrics_frontier.data.rows import Floats, Integers, Rows
 from torchmetrics_frontier.data.sample_sets import SampleSets
 from torchmetrics_frontier.quantizers.counting import UNCOUNTED
@@ -101,23 +101,20 @@ class Learner:
         """Score all rows of the sample's sets, each by a fit that has seen neither it nor a copy of it."""
         sets, world, levels = sample.sets, sample.world, range(len(blur.DEVIATIONS))[0 if has_blur else -1 :]
 
-        # The views are fitted on the sample, blind to the sides.
+        # The views are fitted on the sample, with both sides pooled.
         radius, is_frequent = blur.radius_of(sets["real"], plan.seed, world), are_frequent(sample, plan.num_cells)
         model = sample.on_one_rank(lambda rows: Model.fit(rows, sample, is_frequent, radius, self.classifier, plan))
 
         # Each rank sums the views of its clean rows by side and fold. The totals give the experts for all levels.
-        folds, repeats = _deal(sample, is_frequent, model, levels, plan.seed), mean_repeats(sample, is_frequent)
+        keys, repeats = with_copies_apart(sample, is_frequent), mean_repeats(sample, is_frequent)
         rows = Rows([batch for part in sets.values() for batch in part.shard.rows.batches], sets["real"].layout)
-        passes = world.run(lambda: Passes(rows, folds, model))
-        totals, balance = world.sum(passes.sums), Balance.of(folds.sizes, repeats)
-        scorers = [
-            expert.fit([total for (owner, _), total in totals.items() if owner == index], balance)
-            for index, expert in enumerate(model.experts)
-        ]
+        passes = world.run(lambda: Passes(rows, _deal(keys, sample, model, levels, plan.seed), model))
+        folds, totals = passes.folds, world.sum(passes.sums)
 
         # Each rank asks the experts about its own rows. The noise changes its sign from one level to the next, so
         # that most of its effect on the value cancels.
         def ask() -> tuple[Opinions, Opinions]:
+            scorers = model.scorers(totals, Balance.of(folds.sizes, repeats))
             draws = blur.draws_of_noise(model.geometry.axes.shape[1], plan.seed, world.device)
             sharp = passes.sharp(scorers)
             by_level = [
@@ -131,7 +128,7 @@ class Learner:
 
         # A logistic regression joins the opinions, again from sums, and its scores are binned.
         scale = Scale.fit(windows.scores, folds.windows, world)
-        inputs = scale(windows.scores, folds.windows)
+        inputs = world.run(lambda: scale(windows.scores, folds.windows))
         slopes = fit_slopes(inputs, folds.windows, Balance.of(folds.sizes * folds.shares, repeats), world)
 
         def read_back() -> tuple[dict[str, Integers], dict[str, Floats]]:
@@ -150,9 +147,9 @@ def _by_side(values: NDArray[Any], sets: SampleSets) -> dict[str, NDArray[Any]]:
     return {side: part for side, part in parts if part.size}
 
 
-def _deal(sample: Sample, is_frequent: Mask, model: Model, levels: Sequence[int], seed: int) -> Folds:
+def _deal(keys: Keys, sample: Sample, model: Model, levels: Sequence[int], seed: int) -> Folds:
     sets, world, shards = sample.sets, sample.world, [rows.shard for rows in sample.sets.values()]
-    tickets = priorities(np.concatenate(with_copies_apart(sets, np.sort(sample.keys[is_frequent]), world)), seed)
+    tickets = priorities(keys, seed)
     sides = np.repeat([0, 1], [len(shard.keys) for shard in shards])
     is_seen = sample.is_complete | (tickets <= priorities(sample.keys[-1:], seed))
     is_counted = np.concatenate([shard.is_counted for shard in shards])

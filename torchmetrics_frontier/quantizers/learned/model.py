@@ -1,6 +1,6 @@
 """All that is fitted on the bounded sample, and shared with the other ranks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,9 @@ from torchmetrics_frontier.quantizers.learned.experts import (
     Discriminants,
     Expert,
     MeanDifferences,
+    Scorer,
 )
+from torchmetrics_frontier.quantizers.learned.folds import Balance
 from torchmetrics_frontier.quantizers.learned.geometry import Geometry, Reading, Views
 from torchmetrics_frontier.quantizers.learned.histograms import Histograms
 from torchmetrics_frontier.quantizers.learned.repeats import MOST_COMPARED, FrequentRows
@@ -87,6 +89,13 @@ class Model:
         widths = [len(geometry.axes.T), *(block.features.numel() for block in blocks)]
         widths += [dependence.kind.num_groups if dependence else 0, min(MOST_COMPARED, int(is_frequent.sum()))]
         return cls(geometry, dependence, experts, is_twin, max(widths))
+
+    def scorers(self, totals: Mapping[tuple[int, int], Tensor], balance: Balance) -> list[Scorer]:
+        """The experts, fitted on the `totals` that are keyed by their index."""
+        return [
+            expert.fit([total for (owner, _), total in totals.items() if owner == index], balance)
+            for index, expert in enumerate(self.experts)
+        ]
 
     def views(self, reading: Reading, noise: float = 0.0) -> Views:
         views = self.geometry.views(reading, noise)

@@ -11,9 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.hashing import Keys, find, occurrences, scramble
-from torchmetrics_frontier.data.sample_sets import SampleSets
 from torchmetrics_frontier.quantizers.learned.experts import Scorer, by_side
 from torchmetrics_frontier.quantizers.learned.folds import Balance, Seats, without_each_fold
 from torchmetrics_frontier.quantizers.learned.geometry import Geometry, Views, chances
@@ -46,18 +44,22 @@ def mean_repeats(sample: Sample, is_frequent: NDArray[np.bool_]) -> float:
     return float(max(1, np.square(counts).sum() / max(1, counts.sum())))
 
 
-def with_copies_apart(sets: SampleSets, frequent: Keys, world: World) -> list[Keys]:
-    """The keys of this rank's rows by side, where each copy of a `frequent` row on any rank has one of its own."""
-    shards = [rows.shard for rows in sets.values()]
+def with_copies_apart(sample: Sample, is_frequent: NDArray[np.bool_]) -> Keys:
+    """The keys of this rank's real and then fake rows, where each copy of a frequent row on any rank has its own."""
+    shards, frequent, world = (
+        [rows.shard for rows in sample.sets.values()],
+        np.sort(sample.keys[is_frequent]),
+        sample.world,
+    )
     if not len(frequent):
-        return [shard.keys for shard in shards]
+        return np.concatenate([shard.keys for shard in shards])
     by_rank = np.array(world.gather(lambda: [shard.count(frequent) for shard in shards]))
     keys = []
     for side, (shard, earlier) in enumerate(zip(shards, by_rank[: world.rank].sum(0), strict=True)):
         index = find(frequent, shard.keys)
         copy = 2 * (np.append(earlier, 0)[index] + occurrences(shard.keys)) + side
         keys.append(np.where(index < len(frequent), shard.keys ^ scramble(copy.astype(np.uint64)), shard.keys))
-    return keys
+    return np.concatenate(keys)
 
 
 @dataclass(frozen=True)

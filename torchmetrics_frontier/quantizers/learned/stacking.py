@@ -71,7 +71,7 @@ def fit_slopes(inputs: Tensor, seats: Seats, balance: Balance, world: World) -> 
     penalties = (_PENALTY + variances[:, :, 0] * (1 - heard) / (4 * heard + 1e-9)).diag_embed()
 
     others = 1 - torch.eye(NUM_FOLDS, device=inputs.device)
-    trained_on = (others[:, :, None] * weights[:, None]).flatten(2)
+    trained_on = world.run(lambda: (others[:, :, None] * weights[:, None]).flatten(2))
     flat, targets = inputs.flatten(1, 2), is_real.flatten(1)[:, None]
     # The intercept may fall below 0, and an expert that is not heard never rises above it.
     thresholds = torch.where(heard > 0, torch.where(identity[0] > 0, -torch.inf, 0), torch.inf)[..., None]
