@@ -1,5 +1,6 @@
 """Several ranks against one process, on real gloo groups."""
 
+from contextlib import nullcontext
 from unittest import mock
 
 import pandas as pd
@@ -192,6 +193,16 @@ class Failing:
 def test_a_failure_on_one_rank_is_the_same_error_on_all(ranks, step):
     errors = ranks.run(lambda rank: raised(FI.fed(*FI.data(seed=rank), quantizer=Failing(step)).compute))
     assert set(errors) == {(ZeroDivisionError, f"in {step}")}
+
+
+@pytest.mark.parametrize("step", ["Folds.deal", "Passes.sums", "Model.scorers", "Passes.blurred", "Folds.as_fed"])
+def test_a_failure_in_the_learner_on_one_rank_is_the_same_error_on_all(groups, step):
+    def task(rank):
+        failing = mock.patch(f"torchmetrics_frontier.quantizers.learned.learner.{step}", side_effect=ZeroDivisionError)
+        with failing if rank else nullcontext():
+            return raised(FI.fed(*FI.data(seed=rank)).compute)[0]
+
+    assert groups[2].run(task) == [ZeroDivisionError] * 2
 
 
 @pytest.mark.parametrize("extra", [0, 20])

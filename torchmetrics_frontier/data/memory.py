@@ -19,10 +19,6 @@ def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> 
     return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(*shape)
 
 
-def allocate_like(tensor: Tensor) -> Tensor:
-    return allocate(tensor.shape, tensor.dtype, tensor.device)
-
-
 def without_reserve(tensor: Tensor) -> Tensor:
     """Saving a view saves all the memory that it is a part of, so such a one is copied."""
     return tensor.clone() if tensor.untyped_storage().nbytes() > tensor.nbytes else tensor

@@ -1,1 +1,1 @@
-"""Sample sets to a report: the path, the papers' presets and the uncertainty."""
+"""Sample sets to a report: the pipeline, the papers' presets and the uncertainty."""

@@ -55,13 +55,12 @@ def _with_cells_of_their_own(learned: Learned, classes: Classes | None) -> tuple
         codes[side] = own.copy()
         if len(frequent):
             index = find(frequent, sets[side].shard.keys)
-            codes[side][-1] = np.where(
-                (index < len(frequent)) & (own[-1] != UNCOUNTED), bins.NUM_CODES + 2 + index, own[-1]
-            )
+            has_own = (index < len(frequent)) & (own[-1] != UNCOUNTED)
+            codes[side][-1, has_own] = bins.NUM_CODES + len(SIDES) + index[has_own]
         if classes:
             lacking = classes.lacking_sides()[classes.local[side]]
             codes[side] = np.where((lacking > 0) & (own != UNCOUNTED), bins.NUM_CODES + lacking - 1, codes[side])
-    return codes, bins.NUM_CODES + 2 + len(frequent)
+    return codes, bins.NUM_CODES + len(SIDES) + len(frequent)
 
 
 def _fine_and_blind(table: Integers) -> list[Integers]:

@@ -51,12 +51,8 @@ def _tables(geometry: Geometry, views: Views) -> Iterator[tuple[Tensor, list[int
     """Features, the widths of their groups, each row's cell and the number of cells."""
     for block in _blocks(geometry, views):
         if block.cells is None:
-            yield (
-                block.features[0] - block.features.mean(1),
-                block.widths,
-                views.cells.new_zeros(block.features.shape[1]),
-                1,
-            )
+            features = block.features[0]
+            yield features - features.mean(0), block.widths, views.cells.new_zeros(len(features)), 1
             continue
         first = 0
         for features, cells, size in zip(block.features[0].unbind(1), block.cells[0].T, block.sizes, strict=True):
