@@ -193,13 +193,13 @@ def test_a_collapse_onto_a_round_number_is_not_taken_for_half_precision():
 @pytest.mark.parametrize("name", known_truths.hard_to_learn())
 def test_errors_cover_the_luck_of_the_fit(name):
     problem, reports, alarms = known_truths.hard_to_learn()[name], [], 0
-    for seed in range(15):
+    for seed in range(30):
         (real, first), (_, second) = problem.sides(1000, seed), problem.sides(1000, 100 + seed)
         table = compare(real, {"first": first, "second": second})
-        reports += [of_model["fi"] for of_model in table.reports.values()]
+        reports.append(table.reports["first"]["fi"])  # the second shares its real rows
         alarms += table.difference("first", "second").p_value <= 0.05
     assert 0.75 < np.mean([r.stderr for r in reports]) / np.std([r.value for r in reports], ddof=1) < 1.5
-    assert alarms <= 3
+    assert alarms <= 4
 
 
 def test_the_standard_error_of_a_far_model_matches_its_spread():
