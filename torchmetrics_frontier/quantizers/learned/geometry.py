@@ -201,7 +201,8 @@ def _overstatement(variances: Tensor, num_rows: int) -> Tensor:
     kept = variances[:_NUM_AXES, None]
     gaps, height = variances - kept, kept * num_rows**-0.5
     weights = variances / (gaps.square() + height.square()).clamp(min=1e-36) / num_rows
-    return ((1 - (weights * gaps).sum(1)).square() + (weights * height).sum(1).square()).clamp(min=1)
+    factors: Tensor = (1 - (weights * gaps).sum(1)).square() + (weights * height).sum(1).square()
+    return factors.clamp(min=1)
 
 
 def _for_clustering(scaling: Scaling) -> Tensor:
