@@ -16,7 +16,7 @@ from tests.test_lightning import in_group, loader
 from tests.test_sources import as_unit, random_pixels, write_images
 from torchmetrics_frontier import MAUVE, Features, FrontierIntegral
 from torchmetrics_frontier.callbacks import FrontierCallback, figures, thumbnails
-from torchmetrics_frontier.callbacks.requests import Requests
+from torchmetrics_frontier.callbacks.requests import Request, Requests
 
 REFERENCE = normal(201, 6, seed=1) + 1
 
@@ -63,10 +63,14 @@ def test_conditions_are_spread_evenly_over_a_sorted_loader(total):
     requests, labels = Requests(), torch.arange(100)
     for batch in labels.split(16):
         requests.add(
-            len(batch), {"label": batch, "prompt": tuple(map(str, batch.tolist())), "more": (batch.numpy(), 7.5)}
+            len(batch),
+            Request(
+                {"label": batch, "prompt": tuple(map(str, batch.tolist())), "more": (batch.numpy(), 7.5)}, batch // 4
+            ),
         )
-    calls = requests.conditions(total, 0)
+    calls, ids = zip(*requests.conditions(total, 0), strict=True)
     used = torch.cat([call["label"] for call in calls])
+    assert torch.cat(ids).equal(used // 4)
     assert (len(used), np.ptp(used.bincount(minlength=100).numpy()) <= 1) == (total, True)
     assert abs(used.float().mean() - 49.5) < 8
     assert len(calls) <= 2 * total / 16 + 1
@@ -78,8 +82,8 @@ def test_conditions_are_spread_evenly_over_a_sorted_loader(total):
 def test_conditions_padded_to_several_lengths_stay_apart():
     requests = Requests()
     for length in (3, 5):
-        requests.add(10, torch.zeros(10, length))
-    assert [call.shape[1] for call in requests.conditions(8, 0)] == [3, 5]
+        requests.add(10, Request(torch.zeros(10, length)))
+    assert [call.argument.shape[1] for call in requests.conditions(8, 0)] == [3, 5]
 
 
 @pytest.mark.parametrize("save_top_k", [1, 2, -1])

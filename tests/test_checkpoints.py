@@ -79,8 +79,8 @@ def test_batches_of_several_dtypes_and_shapes_are_saved_without_loss():
 
 def test_a_newer_or_foreign_state_is_refused_and_changes_nothing(kind):
     metric = kind.fed(*kind.data())
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
-        loaded(metric, saved(kind.make()) | {"0.format_version": torch.tensor(3)})
+    with pytest.raises(ValueError, match=r"format version 4.*Upgrade"):
+        loaded(metric, saved(kind.make()) | {"0.format_version": torch.tensor(4)})
     with pytest.raises(ValueError, match="another kind of metric"):
         loaded(metric, saved((FI if kind.is_paired else PAIRED).make()))
     assert metric.compute() == kind.expected(*kind.data())

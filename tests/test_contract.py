@@ -367,7 +367,7 @@ def test_a_class_and_its_functions_have_equal_defaults(kind):
         return {p.name: p.default for p in parameters if p.default is not p.empty and p.name not in own}
 
     of_class = defaults(kind.cls, "reset_real_features", "max_bytes")
-    conditions = "real_condition", "fake_condition"
+    conditions = "real_condition", "fake_condition", "real_group", "fake_group"
     assert defaults(kind.function, "batch_size", *conditions) == of_class
     if any(kind is other for other in TWO_SAMPLE):
         from_counts = defaults(getattr(functional, f"{kind.function.__name__}_from_counts"))

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.kinds import FI, SHARP, normal, noted
-from torchmetrics_frontier import FrontierWarning
+from torchmetrics_frontier import MAUVE, PRD, FrontierWarning
 from torchmetrics_frontier import functional as F
 
 
@@ -176,12 +176,11 @@ def test_a_nan_curve_keeps_its_grid():
 
 
 @pytest.mark.parametrize("quantizer", ["kmeans", "lattice"])
-def test_fakes_made_from_the_real_rows_warn_with_cells_that_do_not_learn(two_sample, quantizer):
+def test_fakes_made_from_the_real_rows_warn_under_a_protocol_that_cannot_undo_it(two_sample, quantizer):
     real = normal(2000, 8)
     fake = real + 0.05 * normal(2000, 8, seed=1)
     _, notes = noted(two_sample.fed(real, fake, quantizer=quantizer).compute)
-    assert len(notes) == 1
-    assert "x[::2]" in notes[0]
+    assert ["x[::2]" in note for note in notes] == [True] * (two_sample.cls in (MAUVE, PRD))
     assert noted(two_sample.fed(real[::2], fake[1::2], quantizer=quantizer).compute)[1] == []
 
 

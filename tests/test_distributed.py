@@ -195,7 +195,7 @@ def test_a_failure_on_one_rank_is_the_same_error_on_all(ranks, step):
     assert set(errors) == {(ZeroDivisionError, f"in {step}")}
 
 
-@pytest.mark.parametrize("step", ["Folds.deal", "Passes.sums", "Model.scorers", "Passes.blurred", "Folds.as_fed"])
+@pytest.mark.parametrize("step", ["Folds.deal", "Passes.sums", "Model.scorers", "Passes.ask", "Folds.as_fed"])
 def test_a_failure_in_the_learner_on_one_rank_is_the_same_error_on_all(groups, step):
     def task(rank):
         failing = mock.patch(f"torchmetrics_frontier.quantizers.learned.learner.{step}", side_effect=ZeroDivisionError)

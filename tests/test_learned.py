@@ -78,7 +78,7 @@ def test_a_perfect_model_scores_zero(name):
 
 def test_copies_of_a_row_do_not_give_its_side_away():
     report = SHARP.fed(*(rows.repeat(3, 1) for rows in normal(2, 500, 30))).report()
-    assert report.value < report.coarse + 0.01
+    assert max(report.value, report.coarse) < 0.008
 
 
 def test_a_few_fakes_against_many_real_rows_do_not_give_their_side_away():
@@ -117,7 +117,7 @@ def test_a_collapse_onto_hundreds_of_samples_is_seen():
 
 def test_real_rows_that_are_repeated_on_purpose_are_no_collapse():
     report = SHARP.fed(*(rows.repeat(12, 1) for rows in normal(2, 400, 30))).report()
-    assert report.value < report.coarse + 0.01
+    assert max(report.value, report.coarse) < 0.008
 
 
 def test_the_frontier_never_prefers_a_slight_fault_to_none():

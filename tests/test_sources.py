@@ -394,9 +394,9 @@ def test_features_format_1_opens():
 
 
 def test_a_newer_or_foreign_file_is_refused(tmp_path):
-    np.savez(tmp_path / "newer.npz", frontier_features_version=2)
+    np.savez(tmp_path / "newer.npz", frontier_features_version=3)
     np.savez(tmp_path / "foreign.npz", rows=ROWS)
-    for name, message in (("newer.npz", "version 2.*Upgrade"), ("foreign.npz", r"Features\.extract")):
+    for name, message in (("newer.npz", "version 3.*Upgrade"), ("foreign.npz", r"Features\.extract")):
         with pytest.raises(ValueError, match=message):
             Features.load(tmp_path / name)
 

@@ -21,7 +21,7 @@ class Feeder:
         self._has_labels = True
         self._first_versions = {metric: metric.store.version for metric in self._metrics}
 
-    def update(self, samples: Any, real: bool, condition: Any = None) -> None:
+    def update(self, samples: Any, real: bool, condition: Any, ids: Any) -> None:
         metrics = [metric for metric in self._metrics if not (real and metric in self._with_reference)]
         extractors = {id(metric.feature): metric.feature for metric in metrics}
         rows = {key: extract(samples, feature, "samples") for key, feature in extractors.items()}
@@ -36,7 +36,7 @@ class Feeder:
                 given is None,
             )
             if (leader := leaders.setdefault(kind, metric)) is metric:
-                metric.update(Features.from_rows(own), real, given)
+                metric.update(Features.from_rows(own), real, given, ids)
             else:
                 metric.store = leader.store
 

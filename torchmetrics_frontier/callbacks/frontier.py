@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from torch import Tensor
+
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.callbacks import strategies
@@ -12,9 +14,11 @@ from torchmetrics_frontier.callbacks.monitors import Pause
 from torchmetrics_frontier.callbacks.namespaces import Callback
 from torchmetrics_frontier.callbacks.publisher import Publisher, logged_names, scalars
 from torchmetrics_frontier.callbacks.real_samples import RealSamples
+from torchmetrics_frontier.callbacks.requests import Request
 from torchmetrics_frontier.callbacks.sampler import Sampler
 from torchmetrics_frontier.callbacks.working_copies import LoaderMetrics, Report, Start
 from torchmetrics_frontier.data.batches import count_samples
+from torchmetrics_frontier.data.groups import as_ids
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.information.generation import SHARDED_GENERATOR
@@ -49,9 +53,11 @@ class FrontierCallback(Callback):
             `CopyRate`'s training set.
         condition: A function of the batch whose result is passed to `sample` in place of `n`, such as class labels.
             FI and the frontier get it too, if it is integer labels or they have a `condition_feature`.
+        group: A function of the batch that gives an integer or a string for each real sample, equal for those that
+            belong together. The samples that are generated for the batch get the same ids.
         reference: The real samples, in place of the loader's: `Features`, or any source that `Features.extract` takes.
-            Each rank extracts its share once. `real` and `condition` also apply to the fields of a loader or `Dataset`.
-            Any other reference has no conditions, so the samples are compared without theirs.
+            Each rank extracts its share once. `real`, `condition` and `group` also apply to the fields of a loader or
+            `Dataset`. Any other reference has no conditions, so the samples are compared without theirs.
         num_samples: How many samples to generate over all ranks. By default one for each of the loader's.
         every_n_epochs: Score only every so many epochs of a fit. In the others nothing is sampled or logged, and
             `ModelCheckpoint` and `EarlyStopping` pass over these values.
@@ -69,6 +75,7 @@ class FrontierCallback(Callback):
         reset_real_features: bool = True,
         real: str | int | Callable[[Any], Any] | None = None,
         condition: Callable[[Any], Any] | None = None,
+        group: Callable[[Any], Any] | None = None,
         reference: Any = None,
         num_samples: int | None = None,
         every_n_epochs: int = 1,
@@ -83,6 +90,8 @@ class FrontierCallback(Callback):
         elif feature is not None or not reset_real_features:
             raise ValueError("`feature` and `reset_real_features` are for the default metric. Give them to `metrics`.")
         arguments.optional_callable("condition", condition)
+        arguments.optional_callable("group", group)
+        self.group = group
         self.sample, self.real, self.condition, self.seed = sample, real, condition, arguments.seed(seed)
         if not isinstance(prefix, str):
             raise TypeError(f"`prefix` must be a string, got {prefix!r}.")
@@ -204,14 +213,14 @@ class FrontierCallback(Callback):
             return
         evaluation = self._evaluation(dataloader_idx)
         real = self._real_samples.find(trainer, batch, dataloader_idx, evaluation.takes_dicts)
-        size, condition = count_samples(real), None if self.condition is None else self.condition(batch)
+        size, (condition, ids) = count_samples(real), self._condition_and_ids(batch)
         if self.num_samples is None or trainer.sanity_checking:
             request = size if self.condition is None else condition
-            self._sampler.generate(trainer, pl_module, request, dataloader_idx, batch_idx, evaluation)
+            self._sampler.generate(trainer, pl_module, Request(request, ids), dataloader_idx, batch_idx, evaluation)
         else:
-            self._sampler.defer(dataloader_idx, size, condition)
+            self._sampler.defer(dataloader_idx, size, condition, ids)
         with trainer.precision_plugin.forward_context():
-            evaluation.update_real(real, condition)
+            evaluation.update_real(real, condition, ids)
 
     on_test_batch_end = on_validation_batch_end
 
@@ -223,6 +232,10 @@ class FrontierCallback(Callback):
 
     def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._finish(trainer, pl_module, "test")
+
+    def _condition_and_ids(self, batch: Any) -> tuple[Any, Tensor | None]:
+        condition = None if self.condition is None or batch is None else self.condition(batch)
+        return condition, None if self.group is None or batch is None else as_ids(self.group(batch), "group")
 
     def _skips(self, trainer: Any) -> bool:
         is_in_fit = trainer.state.fn == "fit" and not trainer.sanity_checking
@@ -238,8 +251,7 @@ class FrontierCallback(Callback):
         if self._reference is not None:
             world = next(iter(start.metrics.values())).connect(CPU)
             read = self._reference.batches(_REFERENCE_BATCH_SIZE, self._reference.share_in(world))
-            find = self.condition or (lambda _: None)
-            batches = ((samples, None if fields is None else find(fields)) for samples, fields in read)
+            batches = ((samples, *self._condition_and_ids(fields)) for samples, fields in read)
             world.run(lambda: start.add_reference(batches))  # in step, so that a broken file stops all ranks
         return start
 

@@ -14,6 +14,13 @@ from torchmetrics_frontier.data.rows import Integers
 _BATCH_SIZE = 16
 
 
+class Request(NamedTuple):
+    """What `sample` gets, which is a number of samples or their conditions, and any ids of their groups."""
+
+    argument: Any
+    ids: Tensor | None = None
+
+
 class _Part(NamedTuple):
     """Some `positions` of a batch's `condition`, which has `size` in all."""
 
@@ -27,17 +34,17 @@ class Requests:
 
     def __init__(self) -> None:
         self._sizes: list[int] = []
-        self._conditions: list[Any] = []
+        self._conditions: list[Request] = []
 
-    def add(self, size: int, condition: Any) -> None:
+    def add(self, size: int, condition: Request) -> None:
         self._sizes.append(size)
         self._conditions.append(condition)
 
-    def counts(self, total: int) -> list[int]:
+    def counts(self, total: int) -> list[Request]:
         size = max(self._sizes, default=_BATCH_SIZE)
-        return [min(size, total - start) for start in range(0, total, size)]
+        return [Request(min(size, total - start)) for start in range(0, total, size)]
 
-    def conditions(self, total: int, seed: int) -> list[Any]:
+    def conditions(self, total: int, seed: int) -> list[Request]:
         """Each is used equally often, and chance picks the rest: the first ones of a sorted loader are not typical."""
         if not self._sizes:
             return []
@@ -53,11 +60,11 @@ class Requests:
         most = max(self._sizes)
         for part in (part for part in parts if len(part.positions)):
             has_room = calls and sum(len(p.positions) for p in [*calls[-1], part]) <= most
-            if has_room and _shapes(part.condition) == _shapes(calls[-1][0].condition):
+            if has_room and _shapes(part.condition.argument) == _shapes(calls[-1][0].condition.argument):
                 calls[-1].append(part)
             else:
                 calls.append([part])
-        return [_joined(call) for call in calls]
+        return [Request(*(_joined(_inside(call, index)) for index in range(2))) for call in calls]
 
 
 def _shapes(condition: Any) -> list[tuple[int, ...]]:
@@ -66,17 +73,18 @@ def _shapes(condition: Any) -> list[tuple[int, ...]]:
     return [tuple(field.shape[1:]) for item in items for field in fields_of(item) if hasattr(field, "shape")]
 
 
-def _joined(parts: list[_Part]) -> Any:
-    def inside(key: Any) -> Any:
-        return _joined([part._replace(condition=part.condition[key]) for part in parts])
+def _inside(parts: list[_Part], key: Any) -> list[_Part]:
+    return [part._replace(condition=part.condition[key]) for part in parts]
 
+
+def _joined(parts: list[_Part]) -> Any:
     first, size, _ = parts[0]
     if isinstance(first, Mapping):
-        return {key: inside(key) for key in first}
+        return {key: _joined(_inside(parts, key)) for key in first}
     if isinstance(first, list | tuple):
         if len(first) == size and not all(getattr(item, "shape", ())[:1] == (size,) for item in first):
             return [part.condition[position] for part in parts for position in part.positions]
-        return tuple(map(inside, range(len(first))))
+        return tuple(_joined(_inside(parts, index)) for index in range(len(first)))
     if getattr(first, "ndim", 0) == 0:  # one setting for all samples
         return first
     chosen = [part.condition[part.positions] for part in parts]

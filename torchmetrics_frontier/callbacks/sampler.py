@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.callbacks import strategies
-from torchmetrics_frontier.callbacks.requests import Requests
+from torchmetrics_frontier.callbacks.requests import Request, Requests
 from torchmetrics_frontier.callbacks.working_copies import LoaderMetrics
 
 
@@ -20,18 +20,22 @@ class Sampler:
         self._deferred: dict[int, Requests] = {}
 
     def generate(
-        self, trainer: Any, module: Any, request: Any, loader: int, call: int, into: LoaderMetrics | None
+        self, trainer: Any, module: Any, request: Request, loader: int, call: int, into: LoaderMetrics | None
     ) -> None:
         # The metrics are fed in the same context, so that they see in which precision the samples were made.
         with trainer.precision_plugin.forward_context():
             with seeded(module.device, self._seed, strategies.data_share(trainer).rank, loader, call):
-                generated = strategies.call_with_weights(trainer, module, lambda: self._sample(module, request))
+                generated = strategies.call_with_weights(
+                    trainer, module, lambda: self._sample(module, request.argument)
+                )
             if into is not None:
-                into.update_fake(generated, request if self._is_conditional else None)
+                into.update_fake(generated, request.argument if self._is_conditional else None, request.ids)
 
-    def defer(self, loader: int, size: int, condition: Any) -> None:
+    def defer(self, loader: int, size: int, condition: Any, ids: Tensor | None) -> None:
         """Take note of a batch for `generate_share`."""
-        self._deferred.setdefault(loader, Requests()).add(size, apply_to_collection(condition, Tensor, Tensor.cpu))
+        self._deferred.setdefault(loader, Requests()).add(
+            size, apply_to_collection(Request(condition, ids), Tensor, Tensor.cpu)
+        )
 
     def generate_share(self, trainer: Any, module: Any, loader: int, num_samples: int, into: LoaderMetrics) -> None:
         """This rank's part of `num_samples`. Every rank must call it."""

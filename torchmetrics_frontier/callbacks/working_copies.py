@@ -33,11 +33,11 @@ class Start:
     def new_thumbnails(self) -> Thumbnails:
         return Thumbnails(any(isinstance(metric.feature, ImageFeatures) for metric in self.metrics.values()))
 
-    def add_reference(self, batches: Iterable[tuple[Any, Any]]) -> None:
-        """From pairs of samples and their condition, if they have one."""
+    def add_reference(self, batches: Iterable[tuple[Any, Any, Any]]) -> None:
+        """From samples with any conditions and ids."""
         members = Feeder(self.sided.values())
-        for batch, condition in batches:
-            members.update(batch, True, condition)
+        for batch, condition, ids in batches:
+            members.update(batch, True, condition, ids)
             if self.keeps_images:
                 self.reference_images.add(batch)
         self.have_reference = set(self.sided)
@@ -58,20 +58,20 @@ class LoaderMetrics:
         self.takes_dicts = all(metric.feature is not None for metric in without)
         self._real_images, self._fake_images = start.new_thumbnails(), start.new_thumbnails()
 
-    def update_real(self, samples: Any, condition: Any) -> None:
+    def update_real(self, samples: Any, condition: Any, ids: Any) -> None:
         if self._needs_real:
-            self._feeder.update(samples, True, condition)
+            self._feeder.update(samples, True, condition, ids)
             if self._start.keeps_images:
                 self._real_images.add(samples)
 
-    def update_fake(self, generated: Any, condition: Any) -> None:
+    def update_fake(self, generated: Any, condition: Any, ids: Any) -> None:
         if self._gilbos:
             if not (isinstance(generated, tuple) and len(generated) == 2):
                 raise TypeError(f"For GILBO, `sample` must return (samples, latents), got {type(generated).__name__}.")
             for metric in self._gilbos:
                 metric.update(*generated)
             generated = generated[0]
-        self._feeder.update(generated, False, condition)
+        self._feeder.update(generated, False, condition, ids)
         if self._start.keeps_images:
             self._fake_images.add(generated)
 

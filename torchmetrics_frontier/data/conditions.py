@@ -58,7 +58,7 @@ def with_conditions(samples: Rows, conditions: Rows) -> Rows:
     joined = torch.cat(
         [part.to(device).to(dtype) if dtype == torch.float64 else part.to(dtype).to(device) for part in parts], 1
     )
-    return Rows([joined], replace(samples.layout, condition=layout))
+    return Rows([joined], replace(samples.layout, condition=layout), samples.groups)
 
 
 def samples_of(rows: Rows) -> Rows:

@@ -1,7 +1,7 @@
 """Extracted rows, and their saved form.
 
-Format 1 is a NumPy archive without pickles. It has `frontier_features_version`, `rows`, and `about`, a JSON object
-with the `extractor` and the names of any `columns`.
+Format 2 is a NumPy archive without pickles. It has `frontier_features_version`, `rows`, `about`, a JSON object with
+the `extractor` and the names of any `columns`, and with ids also `group`. Format 1 has no ids.
 """
 
 import json
@@ -18,10 +18,11 @@ from torch import Tensor
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.arrays import as_batch, column_names
 from torchmetrics_frontier.data.description import NO_EXTRACTOR, Description
+from torchmetrics_frontier.data.groups import with_groups
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Rows, stored_dtype
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_KEY = "frontier_features_version"
 
 
@@ -33,6 +34,7 @@ class Features:
 
     Args:
         rows: Rows that you have extracted yourself, as a tensor, array or table of shape (n, ...).
+        group: An integer or a string for each row, equal for those that belong together, as in `update`.
 
     Example:
         >>> import torch
@@ -40,13 +42,21 @@ class Features:
         Features(10 rows of width 3, from the function <lambda>)
     """
 
-    def __init__(self, rows: Any) -> None:
+    def __init__(self, rows: Any, *, group: Any = None) -> None:
         self._rows = as_batch(rows, "`rows`")
         self._layout = Layout.of(self._rows, column_names(rows))
+        ids = with_groups(Rows([self._rows], self._layout), group, "group").groups
+        self._ids = ids.first if ids else None
 
     @classmethod
     def extract(
-        cls, source: Any, feature: Any = None, *, field: str | int | None = None, batch_size: int = 256
+        cls,
+        source: Any,
+        feature: Any = None,
+        *,
+        field: str | int | None = None,
+        group: Any = None,
+        batch_size: int = 256,
     ) -> "Features":
         """Read a source in batches, and keep only its features, on the CPU.
 
@@ -56,20 +66,25 @@ class Features:
             feature: A callable or module that maps a batch to rows. With `None` the samples are the features.
             field: The key of the samples in JSON records, in dicts, or among the arrays of a `.npz` file. For items
                 such as (input, target), their index.
+            group: An integer or a string for each sample, equal for those that belong together.
             batch_size: The most samples that `feature` gets at once.
         """
         from torchmetrics_frontier.data.sources import open_source  # a source may itself be `Features`
 
         (rows,) = open_source(source, "source", field).extract([feature], batch_size, CPU)
-        return cls.from_rows(rows)
+        return cls.from_rows(with_groups(rows, group, "group"))
 
     @classmethod
     def from_rows(cls, rows: Rows) -> "Features":
-        return cls._of(rows.first if len(rows.batches) == 1 else rows.as_tensor(), rows.layout)
+        return cls._of(
+            rows.first if len(rows.batches) == 1 else rows.as_tensor(),
+            rows.layout,
+            rows.groups and rows.groups.as_tensor(),
+        )
 
     @classmethod
-    def _of(cls, rows: Tensor, layout: Layout) -> "Features":
-        features = cls(rows)
+    def _of(cls, rows: Tensor, layout: Layout, group: Any) -> "Features":
+        features = cls(rows, group=group)
         features._layout = layout
         return features
 
@@ -84,7 +99,7 @@ class Features:
         return self._layout.extractor
 
     def as_rows(self) -> Rows:
-        return Rows([self._rows], self._layout)
+        return with_groups(Rows([self._rows], self._layout), self._ids, "group")
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -92,7 +107,7 @@ class Features:
     def __getitem__(self, index: Any) -> "Features":
         if isinstance(index, int | tuple) or getattr(index, "ndim", 1) != 1:
             raise TypeError("`Features` take a slice, a mask or a list of positions. Index their `rows` for any other.")
-        return self._of(self._rows[index], self._layout)
+        return self._of(self._rows[index], self._layout, None if self._ids is None else self._ids[index])
 
     def __repr__(self) -> str:
         return f"Features({len(self):,} {replace(self._layout, extractor=NO_EXTRACTOR)}, from {self.extractor})"
@@ -109,6 +124,8 @@ class Features:
             "rows": self._rows.to(CPU, stored_dtype(self._rows, self._layout)).numpy(),
             "about": json.dumps(self._layout.annotations()),
         }
+        if self._ids is not None:
+            contents["group"] = self._ids.cpu().numpy()
         draft = target.with_name(f".{uuid.uuid4().hex}.draft")
         try:
             with draft.open("wb") as file:
@@ -133,9 +150,10 @@ class Features:
                         f"versions up to {FORMAT_VERSION}. Upgrade the package to load it."
                     )
                 rows, about = as_batch(archive["rows"], f"{path}"), json.loads(str(archive["about"]))
+                group = archive.get("group")
         except (zipfile.BadZipFile, KeyError) as error:
             raise ValueError(f"{path} is damaged: {error}") from error
-        return cls._of(rows, Layout.of(rows).annotated(about))
+        return cls._of(rows, Layout.of(rows).annotated(about), group)
 
 
 def holds_features(path: Path) -> bool:

@@ -1,11 +1,13 @@
 """Brings the rows of all ranks into one frame: the same order of columns, and float32 without loss of what differs.
 
 float32 keeps seven digits. A column of timestamps differs only beyond those, so it is measured from its median.
+All sets are also rounded as the coarsest one has been.
 """
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.hashing import wide_keys
 from torchmetrics_frontier.data.layout import Layout, common_layout
 from torchmetrics_frontier.data.memory import allocate
+from torchmetrics_frontier.data.precision import Evidence, coarsest, evidence_of, rounded
 from torchmetrics_frontier.data.rows import Floats, Integers, Rows, stored_dtype
 
 #: The medians are read from so many rows. Their keys choose them, so order and ranks do not matter.
@@ -31,25 +34,31 @@ _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """x ↦ scale·(x − origin) in float32. Ordinary rows need neither, and are only cast."""
+    """x ↦ scale·(x − origin) in float32, after samples are rounded to `precision`. Ordinary rows are only cast."""
 
     layout: Layout
     origin: Floats | None = None
     scale: Floats | None = None
+    precision: torch.dtype | None = None
 
     def __call__(self, rows: Rows) -> Rows:
         """Rows that are in this frame already are not copied."""
         rows = rows.arranged(self.layout)
         dtype = torch.int64 if self.layout.is_labels else torch.float32
-        if not rows or (self.origin is None and all(batch.dtype == dtype for batch in rows.batches)):
+        if not rows or (
+            self.origin is None and self.precision is None and all(batch.dtype == dtype for batch in rows.batches)
+        ):
             return rows
         output, start = allocate((len(rows), rows.width), dtype, rows.device), 0
         for block in _blocks(rows):
             output[start : start + len(block)] = self._moved(block)
             start += len(block)
-        return Rows([output], self.layout)
+        return Rows([output], self.layout, rows.groups)
 
     def _moved(self, block: Tensor) -> Tensor:
+        if self.precision is not None:
+            samples, conditions = block.tensor_split([self.layout.sample_width], 1)
+            block = torch.cat([rounded(samples, self.precision), conditions], 1)
         if self.origin is not None:
             block = _minus(block, self.origin) * torch.as_tensor(self.scale, device=block.device)
         if block.dtype == torch.float64 and not block.abs().amax() <= _FLOAT32_MAX:
@@ -60,20 +69,39 @@ class Frame:
 
 def agree_on_frame(rows: Mapping[str, Rows], world: World, fitted: Frame | None = None) -> Frame:
     """One frame for sets that are compared. Every rank must call it. Cells that were `fitted` before keep theirs."""
-    by_rank = world.gather(lambda: {name: (part.layout, part.is_wide) for name, part in rows.items() if part})
+    by_rank = world.gather(lambda: {name: _Form.of(part, len(rows) > 1) for name, part in rows.items() if part})
     held = {
         f"`{name}`" + (f" on rank {rank}" if world.size > 1 else ""): of_rank[name]
         for name in rows
         for rank, of_rank in enumerate(by_rank)
         if name in of_rank
     }
-    layouts = {place: layout for place, (layout, _) in held.items()}
+    layouts = {place: form.layout for place, form in held.items()}
+    precision = coarsest([[own[name].evidence for own in by_rank if name in own] for name in rows])
     if fitted is not None:
-        return Frame(common_layout({"the fitted `quantizer`": fitted.layout} | layouts), fitted.origin, fitted.scale)
-    layout = common_layout(layouts)
-    if not any(is_wide for _, is_wide in held.values()):
-        return Frame(layout)
-    return _fit([part.arranged(layout) for part in rows.values() if part], layout, world)
+        layout = common_layout({"the fitted `quantizer`": fitted.layout} | layouts)
+        return Frame(layout, fitted.origin, fitted.scale, precision)
+    frame = Frame(common_layout(layouts))
+    if any(form.is_wide for form in held.values()):
+        frame = _fit([part.arranged(frame.layout) for part in rows.values() if part], frame.layout, world)
+    return replace(frame, precision=precision)
+
+
+class _Form(NamedTuple):
+    """One rank's part of a set."""
+
+    layout: Layout
+    is_wide: bool
+    evidence: Evidence
+
+    @classmethod
+    def of(cls, rows: Rows, is_compared: bool) -> "_Form":
+        samples = (block[:, : rows.layout.sample_width] for block in _blocks(rows))
+        return cls(
+            rows.layout,
+            rows.is_wide,
+            evidence_of(samples, rows.is_wide) if is_compared and not rows.layout.is_labels else {},
+        )
 
 
 def _fit(parts: list[Rows], layout: Layout, world: World) -> Frame:

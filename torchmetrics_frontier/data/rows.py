@@ -29,12 +29,19 @@ def stored_dtype(batch: Tensor, layout: Layout) -> torch.dtype:
 
 
 class Rows:
-    """An immutable sequence of rows, held in some batches. `nbytes` is their size once stored."""
+    """An immutable sequence of rows, held in some batches. `nbytes` is their size once stored.
 
-    def __init__(self, batches: Iterable[Tensor] = (), layout: Layout | None = None) -> None:
+    `groups` has an id for each row, if the user has given any.
+    """
+
+    def __init__(
+        self, batches: Iterable[Tensor] = (), layout: Layout | None = None, groups: "Rows | None" = None
+    ) -> None:
+        self.groups = groups or None
         self.batches = [batch for batch in batches if len(batch)]
         self.layout = layout or (Layout.of(self.first) if self.batches else Layout())
         self.nbytes = sum(batch.numel() * stored_dtype(batch, self.layout).itemsize for batch in self.batches)
+        self.nbytes += groups.nbytes if groups else 0
         self._length = sum(map(len, self.batches))
         self._slab: Slab | None = None
 
@@ -43,6 +50,8 @@ class Rows:
         if not other:
             return self
         layout = self.layout.joined(other.layout, f"a part of `{name}`", "another") if self else other.layout
+        if self and bool(self.groups) != bool(other.groups):
+            raise ValueError(f"All of `{name}` need a `group` if any has one, but only some batches have.")
         # The slab is free to use unless other rows have been made from these, and go on in it.
         batches, slab = [*self.batches], self._slab if self._slab and self._slab.rows is self.batches[-1] else None
         for batch in other.arranged(layout).batches:
@@ -56,7 +65,7 @@ class Rows:
                     batches.pop()
                 batch = slab.fill_from(batch)
                 batches.append(slab.rows)
-        longer = Rows(batches, layout)
+        longer = Rows(batches, layout, other.groups and (self.groups or Rows()).extended(other.groups, name, device))
         longer._slab = slab
         return longer
 
@@ -64,7 +73,7 @@ class Rows:
         return self._length
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Rows, ([without_reserve(batch) for batch in self.batches], self.layout)
+        return Rows, ([without_reserve(batch) for batch in self.batches], self.layout, self.groups)
 
     @property
     def first(self) -> Tensor:
@@ -86,11 +95,11 @@ class Rows:
         return not self.layout.is_labels and any(batch.dtype in _WIDE_DTYPES for batch in self.batches)
 
     def to(self, device: torch.device) -> "Rows":
-        return Rows((batch.to(device) for batch in self.batches), self.layout)
+        return Rows((batch.to(device) for batch in self.batches), self.layout, self.groups and self.groups.to(device))
 
     def arranged(self, layout: Layout) -> "Rows":
         """These rows in a `layout` that has been joined with theirs."""
-        return Rows((layout.arranged(batch, self.layout) for batch in self.batches), layout)
+        return Rows((layout.arranged(batch, self.layout) for batch in self.batches), layout, self.groups)
 
     def as_tensor(self) -> Tensor:
         """All rows in one tensor of shape (n, ...), in a dtype that holds them."""

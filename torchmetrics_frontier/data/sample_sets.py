@@ -7,11 +7,13 @@ import numpy as np
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.frames import Frame, agree_on_frame
+from torchmetrics_frontier.data.groups import Groups
 from torchmetrics_frontier.data.hashing import Keys, find
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Integers, Rows
 from torchmetrics_frontier.data.shards import SKETCH_SIZE, Shard, Summary
 
+SIDES = ("real", "fake")
 _Counted = tuple[Keys, Integers]
 
 
@@ -24,12 +26,14 @@ class SampleSet:
         frame: What has made them of the rows that were fed.
         summaries: By rank, those of the rows that count.
         repeating_ranks: The ranks that repeat another's rows. Only the rest of theirs count.
+        groups: Those of all sets that are compared, once they have been found.
     """
 
     shard: Shard
     frame: Frame
     summaries: Mapping[int, Summary]
     repeating_ranks: list[int] = field(default_factory=list)
+    groups: Groups = field(default_factory=Groups)
 
     @property
     def layout(self) -> Layout:
@@ -42,6 +46,10 @@ class SampleSet:
     @property
     def non_finite(self) -> int:
         return sum(summary.non_finite for summary in self.summaries.values())
+
+    @property
+    def has_ids(self) -> bool:
+        return any(summary.has_ids for summary in self.summaries.values())
 
     @property
     def checksum(self) -> int:
@@ -71,6 +79,9 @@ def prepare(rows: Mapping[str, Rows], world: World, fitted: Frame | None = None)
     frame = agree_on_frame(rows, world, fitted)
     shards = world.run(lambda: {name: Shard.of(frame(part)) for name, part in rows.items()})
     summaries = _exchange_summaries(shards, world)
+    for name, by_rank in summaries.items():
+        if 0 < len(lacking := [rank for rank, own in by_rank.items() if not own.has_ids]) < len(by_rank):
+            raise ValueError(f"All of `{name}` need a `group` if any has one, but those on ranks {lacking} have none.")
     sets = {name: SampleSet(shard, frame, summaries[name]) for name, shard in shards.items()}
     return {name: _without_repeats(part, world) for name, part in sets.items()}
 

@@ -27,6 +27,7 @@ class Summary:
     sketch_counts: Integers
     is_categorical: bool
     opening: Keys
+    has_ids: bool
 
     def repeats(self, longer: "Summary") -> bool:
         """Whether most of this shard is a copy of `longer`.
@@ -71,6 +72,12 @@ class Shard:
         distinct = np.unique(keys, return_index=True, return_counts=True)
         return cls(rows, keys, non_finite, np.ones(len(keys), np.bool_), *distinct)
 
+    def of_other(self, rows: Rows) -> "Shard":
+        """The shard of other rows in place of these, of which the same ones count."""
+        keys, counted = fingerprint(rows)[0], np.flatnonzero(self.is_counted)
+        distinct, firsts, counts = np.unique(keys[counted], return_index=True, return_counts=True)
+        return Shard(rows, keys, self.non_finite, self.is_counted, distinct, counted[firsts], counts)
+
     def counting_only(self, keys: Keys, counts: Integers) -> "Shard":
         """The shard in which only the first `counts` rows with each of the sorted `keys` count."""
         is_counted = occurrences(self.keys) < np.append(counts, 0)[find(keys, self.keys)]
@@ -92,6 +99,7 @@ class Shard:
             sketch_counts=self.counts[:SKETCH_SIZE],
             is_categorical=self.rows.layout.is_labels or 2 * len(self.distinct) <= size or self._is_one_hot(),
             opening=self.keys[:SKETCH_SIZE],
+            has_ids=bool(self.rows.groups),
         )
 
     def _is_one_hot(self) -> bool:

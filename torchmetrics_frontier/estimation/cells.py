@@ -28,9 +28,9 @@ def shared_by_the_rare(pooled: NDArray[np.int64] | Floats, most: int) -> NDArray
 
 
 def joining_singles(pooled: NDArray[np.int64] | Floats) -> NDArray[np.int64]:
-    """A new index for each cell, such that none is empty and, if they are many, all with a single row are one.
+    """A new index for each cell, such that none is empty and, if they are many, all with a count of 1 are one.
 
-    A row that is alone in its cell reads as a difference, and the jackknife cannot tell that it is none.
+    A row or group that is alone in its cell reads as a difference, and the jackknife cannot tell that it is none.
     """
     is_single = pooled == 1
     is_single &= is_single.sum() > TOO_MANY_SINGLES * (pooled > 0).sum()
@@ -51,5 +51,17 @@ def noise_floor(counts: Counts) -> float:
     adds more to its variance: 4.5 times as much with two rows.
     """
     real, fake = counts
-    degrees = max(_MIN_DEGREES, (1 + 7 / (real + fake)).sum() - 1)
-    return float(_EVIDENCE * (1 / max(1, real.sum()) + 1 / max(1, fake.sum())) / 6 * math.sqrt(2 * degrees))
+    degrees = max(_MIN_DEGREES, (1 + 7 / counts.independent.clip(min=1)).sum() - 1)
+    if_independent = _EVIDENCE * (1 / max(1, real.sum()) + 1 / max(1, fake.sum())) / 6 * math.sqrt(2 * degrees)
+    return float(if_independent * design_effect(counts))
+
+
+def design_effect(counts: Counts) -> float:
+    """How many times as much the sides' difference varies as that of independent rows would, and at least 1."""
+    if counts.by_unit is None:
+        return 1.0
+    sizes = counts.sides.sum(1, keepdims=True).clip(min=1)
+    shares, pooled = counts.sides / sizes, (counts.real + counts.fake).clip(min=1)
+    real, fake = (counts.by_unit - counts.by_unit.sum(2, keepdims=True) * shares[:, None]) / sizes[:, None]
+    if_independent = (shares * (1 - shares) / sizes / pooled).sum()
+    return max(1.0, float((np.square(real - fake) / pooled).sum() / max(if_independent, 1e-300)))

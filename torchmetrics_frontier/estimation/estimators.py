@@ -1,6 +1,7 @@
 """Estimators of a distribution from its counts per cell."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,16 +14,41 @@ Floats = NDArray[np.float64]
 EstimatorOption = Literal["plug-in", "krichevsky-trofimov", "laplace", "braess-sauer", "good-turing"] | float
 
 
-class Counts(NamedTuple):
-    """How many rows of each side fell into each cell."""
+@dataclass(frozen=True)
+class Counts:
+    """How many rows of each side fell into each cell.
+
+    If rows depend on each other, `by_unit` splits the counts among independent units, in shape (sides, units, cells).
+    """
 
     real: Floats
     fake: Floats
+    by_unit: Floats | None = None
 
     @classmethod
-    def in_cells(cls, table: NDArray[Any], cells: NDArray[np.int64]) -> "Counts":
-        """From counts in shape (sides, parts), and the cell that each part belongs to."""
-        return cls(*(np.bincount(cells, side).astype(np.float64) for side in table))
+    def of(cls, table: NDArray[Any]) -> "Counts":
+        """From counts in shape (sides, units, cells). A single unit stands for independent rows."""
+        real, fake = table.sum(1, np.float64)
+        return cls(real, fake, table.astype(np.float64) if table.shape[1] > 1 else None)
+
+    def __iter__(self) -> Iterator[Floats]:
+        return iter((self.real, self.fake))
+
+    @property
+    def sides(self) -> Floats:
+        return np.stack([self.real, self.fake])
+
+    @property
+    def independent(self) -> Floats:
+        """How many independent rows or units each cell holds."""
+        return self.real + self.fake if self.by_unit is None else self.by_unit.any(0).sum(0, np.float64)
+
+    def merged(self, cells: NDArray[np.int64]) -> "Counts":
+        """In new cells, given the one that each of these belongs to."""
+        table = self.sides[:, None] if self.by_unit is None else self.by_unit
+        count, lines = cells.max(initial=-1) + 1, np.arange(2 * table.shape[1])[:, None]
+        sums = np.bincount((lines * count + cells).ravel(), table.ravel(), len(lines) * count)
+        return Counts.of(sums.reshape(*table.shape[:2], count))
 
 
 class Levels(NamedTuple):

@@ -1,4 +1,4 @@
-"""The frontier integral on cells (Liu et al. 2021), and its delete-one jackknife."""
+"""The frontier integral on cells (Liu et al. 2021), and its jackknife."""
 
 import math
 from collections.abc import Sequence
@@ -39,13 +39,14 @@ class Jackknife(NamedTuple):
     plug_in: Floats
 
 
-def jackknife(counts: Counts, groups: NDArray[np.int64] | None = None) -> Jackknife:
+def jackknife(counts: Counts, parts: NDArray[np.int64] | None = None) -> Jackknife:
     """All rows of a cell give the same leave-one-out value, so this costs O(k).
 
-    With `groups`, the cells of each group belong to an integral of their own.
+    With `parts`, the cells of each part belong to an integral of their own. The influences are those of independent
+    rows, so they must be summed within any units before they are squared.
     """
     estimators.require_whole("The jackknife", *counts)
-    sides, index = np.stack(counts), np.zeros(len(counts.real), np.int64) if groups is None else groups
+    sides, index = counts.sides, np.zeros(len(counts.real), np.int64) if parts is None else parts
 
     def totals(values: Floats) -> Floats:
         return np.stack([np.bincount(index, side)[index] for side in values])
@@ -58,12 +59,24 @@ def jackknife(counts: Counts, groups: NDArray[np.int64] | None = None) -> Jackkn
     spare = (sizes - 1).clip(min=0)
     corrections = spare * (terms - if_left_elsewhere - shares * change_if_left_here)
     influences = np.sqrt(spare / sizes.clip(min=1)) * (change_if_left_here - totals(shares * change_if_left_here))
-    return Jackknife(terms + corrections.sum(0), influences, terms)
+    correction = corrections.sum(0) if counts.by_unit is None else _correction_by_units(counts.by_unit, terms)
+    return Jackknife(terms + correction, influences, terms)
+
+
+def _correction_by_units(table: Floats, terms: Floats) -> Floats:
+    """Leaves out each unit on both sides at once, with the weights of Busing et al. 1999 for unequal units."""
+    table = table[:, table.any((0, 2))]
+    sizes = table.sum(2, keepdims=True)
+    totals = sizes.sum(1, keepdims=True)
+    shares = sizes / totals.clip(min=1)
+    weights = (1 - np.square(shares).sum(0) / shares.sum(0)) * (sizes < totals).all(0)
+    without = integral_terms(*(table.sum(1, keepdims=True) - table) / (totals - sizes).clip(min=1))
+    return np.asarray((weights * (terms - without)).sum(0))
 
 
 def variance(counts: Counts) -> float:
     """The jackknife's, of the frontier integral."""
-    return float((np.stack(counts) * jackknife(counts).influences ** 2).sum())
+    return float((counts.sides * jackknife(counts).influences ** 2).sum())
 
 
 class Integrals(NamedTuple):
@@ -73,9 +86,8 @@ class Integrals(NamedTuple):
 
 def integrals(runs: Sequence[Counts]) -> Integrals:
     """Of each run, without and with the jackknife."""
-    groups = np.repeat(np.arange(len(runs)), [len(run.real) for run in runs])
-    found = jackknife(Counts(*np.hstack([np.stack(run) for run in runs])), groups)
-    return Integrals(*(np.bincount(groups, terms, len(runs)).astype(float) for terms in (found.plug_in, found.terms)))
+    found = [jackknife(run) for run in runs]
+    return Integrals(np.array([one.plug_in.sum() for one in found]), np.array([one.terms.sum() for one in found]))
 
 
 def _corrected(run: Run) -> Floats:

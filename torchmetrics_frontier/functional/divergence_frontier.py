@@ -18,6 +18,8 @@ def divergence_frontier(
     *,
     real_condition: Any = None,
     fake_condition: Any = None,
+    real_group: Any = None,
+    fake_group: Any = None,
     feature: Feature | None = None,
     condition_feature: Feature | None = None,
     blur: bool = True,
@@ -35,7 +37,8 @@ def divergence_frontier(
 
     `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or any source that
     `Features.extract` takes. `feature` is applied in batches of `batch_size`. With `real_condition` and
-    `fake_condition`, it compares samples and conditions together. The other options are those of `DivergenceFrontier`.
+    `fake_condition`, it compares samples and conditions together. `real_group` and `fake_group` hold an id for each
+    sample, equal for those that belong together. The other options are those of `DivergenceFrontier`.
 
     The result is a `FrontierCurve` with one point for each λ, or a scalar if `summary` is set.
 
@@ -52,4 +55,5 @@ def divergence_frontier(
     score = FrontierScore(estimator, lambdas, divergence, summary)
     measure = Measure(FrontierPreset(num_clusters, quantizer, num_runs, seed, blur), score)
     conditions = read_conditions(real_condition, fake_condition, condition_feature, batch_size)
-    return cast("Tensor | FrontierCurve", value_of(measure, real, fake, feature, batch_size, conditions))
+    groups = {"real": real_group, "fake": fake_group}
+    return cast("Tensor | FrontierCurve", value_of(measure, real, fake, feature, batch_size, groups, conditions))

@@ -17,6 +17,8 @@ def frontier_integral(
     *,
     real_condition: Any = None,
     fake_condition: Any = None,
+    real_group: Any = None,
+    fake_group: Any = None,
     feature: Feature | None = None,
     condition_feature: Feature | None = None,
     blur: bool = True,
@@ -31,7 +33,8 @@ def frontier_integral(
 
     `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or any source that
     `Features.extract` takes. `feature` is applied in batches of `batch_size`. With `real_condition` and
-    `fake_condition`, it compares samples and conditions together. The other options are those of `FrontierIntegral`.
+    `fake_condition`, it compares samples and conditions together. `real_group` and `fake_group` hold an id for each
+    sample, equal for those that belong together. The other options are those of `FrontierIntegral`.
 
     The result is a scalar in [0, 1], by default the mean over eight levels of blur. Lower is better.
 
@@ -47,4 +50,5 @@ def frontier_integral(
     """
     measure = Measure(FrontierPreset(num_clusters, quantizer, num_runs, seed, blur), IntegralScore(estimator))
     conditions = read_conditions(real_condition, fake_condition, condition_feature, batch_size)
-    return cast(Tensor, value_of(measure, real, fake, feature, batch_size, conditions))
+    groups = {"real": real_group, "fake": fake_group}
+    return cast(Tensor, value_of(measure, real, fake, feature, batch_size, groups, conditions))

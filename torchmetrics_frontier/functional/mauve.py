@@ -16,6 +16,8 @@ def mauve(
     real: Any,
     fake: Any,
     *,
+    real_group: Any = None,
+    fake_group: Any = None,
     feature: Feature | None = None,
     scaling: float = 5.0,
     num_weights: int = 25,
@@ -30,6 +32,7 @@ def mauve(
 
     `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or any source that
     `Features.extract` takes. `feature` is applied in batches of `batch_size`.
+    `real_group` and `fake_group` say which rows are paired. The value follows the paper, and does not use them.
     The other options are those of `MAUVE`.
 
     The result is a scalar in (0, 1]. Higher is better.
@@ -46,4 +49,5 @@ def mauve(
     """
     score = MAUVEScore(estimator, scaling, num_weights)
     measure = Measure(MAUVEPreset(num_clusters, quantizer, num_runs, seed), score)
-    return cast(Tensor, value_of(measure, real, fake, feature, batch_size))
+    groups = {"real": real_group, "fake": fake_group}
+    return cast(Tensor, value_of(measure, real, fake, feature, batch_size, groups))

@@ -16,6 +16,8 @@ def prd(
     real: Any,
     fake: Any,
     *,
+    real_group: Any = None,
+    fake_group: Any = None,
     feature: Feature | None = None,
     num_angles: int = 1001,
     summary: Literal["f_beta"] | None = None,
@@ -31,6 +33,7 @@ def prd(
 
     `real` and `fake` are samples of P and Q, of shape (n, ...) and (m, ...), or any source that
     `Features.extract` takes. `feature` is applied in batches of `batch_size`.
+    `real_group` and `fake_group` say which rows are paired. The value follows the paper, and does not use them.
     The other options are those of `PRD`.
 
     The result is a `PRDCurve` with `num_angles` points, or a scalar if `summary` is set.
@@ -47,4 +50,5 @@ def prd(
     """
     score = PRDScore(estimator, num_angles, summary, beta)
     measure = Measure(PRDPreset(num_clusters, quantizer, num_runs, seed), score)
-    return cast("Tensor | PRDCurve", value_of(measure, real, fake, feature, batch_size))
+    groups = {"real": real_group, "fake": fake_group}
+    return cast("Tensor | PRDCurve", value_of(measure, real, fake, feature, batch_size, groups))

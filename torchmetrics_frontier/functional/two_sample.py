@@ -5,6 +5,7 @@ from typing import Any
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier.data.conditions import extract_conditions, with_conditions
+from torchmetrics_frontier.data.groups import with_groups
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sources import as_rows
@@ -28,9 +29,11 @@ def value_of(
     fake: Any,
     feature: Feature | None,
     batch_size: int,
+    groups: Mapping[str, Any],
     conditions: Mapping[str, Rows] | None = None,
 ) -> Any:
     rows = {"real": as_rows(real, "real", feature, batch_size), "fake": as_rows(fake, "fake", feature, batch_size)}
+    rows = {side: with_groups(part, groups[side], f"{side}_group") for side, part in rows.items()}
     rows |= {side: with_conditions(rows[side], part) for side, part in (conditions or {}).items()}
     device = rows["real"].device
     return as_output(measure.estimate(fit_alone(measure.evaluate, rows, device)), device)

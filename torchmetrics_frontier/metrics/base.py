@@ -145,7 +145,7 @@ class RowMetric(HostedMetric, Generic[Fit]):
         self._check_streams(layouts, {name: len(held[name]) + len(added[name]) for name in streams})
         self._check_room([*held.values(), *added.values()])
         device = self._storage_device(next((rows.device for rows in batches.values() if rows), CPU))
-        self.store = self.store.changed({n: streams[n].appended(rows, device) for n, rows in batches.items()})
+        self.store = self.store.changed({n: streams[n].appended(rows, n, device) for n, rows in batches.items()})
 
     def _check_room(self, parts: Iterable[Rows]) -> None:
         needed = sum(rows.nbytes for rows in parts)

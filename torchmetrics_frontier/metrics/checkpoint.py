@@ -1,9 +1,9 @@
 """The saved form of a state: plain tensors, so that it loads with `weights_only=True`.
 
-Format 2 has `format_version`, and for each stream `<name>` (its rows), `<name>_status` (whether it was fed, and its
+Format 3 has `format_version`, and for each stream `<name>` (its rows), `<name>_status` (whether it was fed, and its
 age), `<name>_origins` (one row per `Origin`) and `<name>_about` (its `columns` and `extractor`, as bytes of JSON).
-Rows with conditions add `<name>_condition` and `<name>_condition_about`. Format 1 has no such descriptions or
-conditions, and its rows are float32 or labels.
+Rows with conditions add `<name>_condition` and `<name>_condition_about`, and rows with ids `<name>_group`. Format 2
+has no ids. Format 1 has no descriptions or conditions either, and its rows are float32 or labels.
 """
 
 import json
@@ -15,14 +15,15 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.conditions import conditions_of, samples_of, with_conditions
+from torchmetrics_frontier.data.groups import with_groups
 from torchmetrics_frontier.data.inputs import read
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.memory import without_reserve
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.metrics.state import Origin, Stream
 
-FORMAT_VERSION = 2
-_REQUIRED, _OPTIONAL = ("", "_status", "_origins", "_about"), ("_condition", "_condition_about")
+FORMAT_VERSION = 3
+_REQUIRED, _OPTIONAL = ("", "_status", "_origins", "_about"), ("_condition", "_condition_about", "_group")
 
 
 def keys(names: Iterable[str], suffixes: Sequence[str] = _REQUIRED + _OPTIONAL) -> list[str]:
@@ -39,6 +40,8 @@ def save(streams: Mapping[str, Stream], rank: int, world_size: int) -> dict[str,
         saved |= _saved_rows(name, samples_of(stream.rows))
         if conditions := conditions_of(stream.rows):
             saved |= _saved_rows(f"{name}_condition", conditions)
+        if stream.rows.groups:
+            saved[f"{name}_group"] = stream.rows.groups.as_tensor()
         saved[f"{name}_status"] = torch.tensor([stream.was_fed, stream.age], dtype=torch.int64)
         saved[f"{name}_origins"] = torch.tensor(origins, dtype=torch.int64).reshape(-1, len(Origin._fields))
     return saved
@@ -49,7 +52,7 @@ def load(saved: Mapping[str, Any], names: Sequence[str]) -> dict[str, Stream]:
     version = int(saved.get("format_version", FORMAT_VERSION))
     if version == 1:
         saved = {**saved, **{f"{name}_about": _encoded(Layout()) for name in names}}
-    elif version != FORMAT_VERSION:
+    elif version not in (2, FORMAT_VERSION):
         raise ValueError(
             f"This metric state has format version {version}, but this release of torchmetrics_frontier reads only "
             f"versions up to {FORMAT_VERSION}. Upgrade the package to load it."
@@ -64,6 +67,7 @@ def load(saved: Mapping[str, Any], names: Sequence[str]) -> dict[str, Stream]:
         rows = _loaded_rows(name, saved)
         if f"{name}_condition" in saved:
             rows = with_conditions(rows, _loaded_rows(f"{name}_condition", saved))
+        rows = _with_copied_ids(rows, [saved[f"{name}_group"]] if f"{name}_group" in saved else [])
         streams[name] = Stream(rows, bool(was_fed), age, origins)
     return streams
 
@@ -77,6 +81,8 @@ def as_lists(streams: Mapping[str, Stream]) -> dict[str, list[Tensor]]:
             lists[key] = [without_reserve(batch) for batch in rows.batches]
             if rows.layout.columns or rows.layout.extractor.is_built_in or rows.layout.extractor.is_scale:
                 lists[f"{key}_about"] = [_encoded(rows.layout)]
+        if stream.rows.groups:
+            lists[f"{name}_group"] = [without_reserve(batch) for batch in stream.rows.groups.batches]
     return lists
 
 
@@ -93,8 +99,12 @@ def from_lists(lists: Mapping[str, Sequence[Any]], names: Sequence[str]) -> dict
     for name in names:
         has_conditions = f"{name}_condition" in lists
         rows = with_conditions(copied(name), copied(f"{name}_condition")) if has_conditions else copied(name)
-        streams[name] = Stream(rows, bool(rows))
+        streams[name] = Stream(_with_copied_ids(rows, lists.get(f"{name}_group", [])), bool(rows))
     return streams
+
+
+def _with_copied_ids(rows: Rows, batches: Sequence[Tensor]) -> Rows:
+    return with_groups(rows, torch.cat([*batches]) if batches else None, "group")
 
 
 def _saved_rows(key: str, rows: Rows) -> dict[str, Tensor]:

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.exceptions import Fit
 from torchmetrics_frontier.data.conditions import extract_conditions, with_conditions
+from torchmetrics_frontier.data.groups import with_groups
 from torchmetrics_frontier.data.inputs import Feature, extract
 from torchmetrics_frontier.data.layout import Layout, common_layout
+from torchmetrics_frontier.data.sample_sets import SIDES
 from torchmetrics_frontier.metrics.base import RowMetric
-from torchmetrics_frontier.two_sample.evaluation import SIDES
 
 
 class SidedMetric(RowMetric[Fit]):
@@ -27,7 +28,7 @@ class SidedMetric(RowMetric[Fit]):
         options = {**options, "reset_real_features": reset_real_features, "max_bytes": max_bytes}
         super().__init__(options, recipe, kept, **kwargs)
 
-    def update(self, samples: Any, real: bool, condition: Any = None) -> None:
+    def update(self, samples: Any, real: bool, condition: Any = None, group: Any = None) -> None:
         """Store a copy of one batch's features.
 
         Args:
@@ -35,6 +36,8 @@ class SidedMetric(RowMetric[Fit]):
             real: Whether the batch is real or generated.
             condition: For `FrontierIntegral` and `DivergenceFrontier`, each sample's integer label or vector, or
                 whatever `condition_feature` takes. They then compare samples and conditions together.
+            group: An integer or a string for each sample, equal for those that belong together, such as the frames of
+                a clip or the answers to a prompt. An id on both sides ties rows across them. `CopyRate` ignores them.
         """
         if not isinstance(real, bool):
             raise TypeError(
@@ -43,7 +46,7 @@ class SidedMetric(RowMetric[Fit]):
             )
         if condition is not None:
             self._require_conditions_allowed()
-        rows = extract(samples, self.feature, "samples")
+        rows = with_groups(extract(samples, self.feature, "samples"), group, "group")
         if condition is not None:
             rows = with_conditions(rows, extract_conditions(condition, self.condition_feature, "condition"))
         self._append({"real" if real else "fake": rows})

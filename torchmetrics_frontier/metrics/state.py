@@ -44,12 +44,12 @@ class Stream:
     age: int = 0
     origins: frozenset[Origin] = frozenset()
 
-    def appended(self, batch: Rows, device: torch.device) -> "Stream":
+    def appended(self, batch: Rows, name: str, device: torch.device) -> "Stream":
         """Add a copy of a batch. The first one after a reset replaces the rows that were kept."""
         if not batch:
             return replace(self, was_fed=True)
         base = Stream() if self.age else self
-        return Stream(base.rows.extended(batch, device=device), True, 0, base.origins)
+        return Stream(base.rows.extended(batch, name, device), True, 0, base.origins)
 
     def kept(self) -> "Stream":
         return replace(self, age=self.age + 1) if self.rows or self.origins else Stream()

@@ -56,6 +56,18 @@ class Sample:
         parts = self.keys[is_kept], self.owners[is_kept], self.counts[:, is_kept], self.rates[is_kept]
         return Sample(*parts, False, self.sets, self.world)
 
+    def names(self) -> Keys:
+        """Those of the rows' groups. Copies in several groups get the least name. Every rank must call it."""
+
+        def own() -> Keys:
+            order, names = np.argsort(self.keys), np.full(len(self.keys) + 1, 2**64 - 1, np.uint64)
+            for side, rows in self.sets.items():
+                index = np.append(order, len(order))[find(self.keys[order], rows.shard.keys)]
+                np.minimum.at(names, index[rows.shard.is_counted], rows.groups.names[side][rows.shard.is_counted])
+            return names[:-1]
+
+        return self.world.reduce(own, lambda by_rank: np.min(by_rank, 0))
+
     def on_one_rank(self, function: Callable[[Tensor], Fitted]) -> Fitted:
         """Bring the rows to one rank, apply `function` to a copy of them there, and share the result."""
         return self.world.reduce(self._own_rows, lambda by_rank: function(self._assembled(by_rank)))
@@ -91,7 +103,7 @@ class Sample:
 
 def select(sets: SampleSets, size: int, num_cells: int, seed: int, world: World) -> Sample:
     """Agree on about `size` distinct rows. Only keys and counts travel."""
-    shards = [rows.shard for rows in sets.values()]
+    shards, groups = [rows.shard for rows in sets.values()], next(iter(sets.values())).groups
     frequent = max(2.0, sum(rows.size for rows in sets.values()) / (4 * num_cells))
 
     def lowest(keys: Keys) -> Keys:
@@ -112,6 +124,8 @@ def select(sets: SampleSets, size: int, num_cells: int, seed: int, world: World)
         is_complete = len(nominees) <= size
         cutoff = np.uint64(2**64 - 1) if is_complete else np.partition(priority, size)[size]
         is_frequent = counts.sum(0) >= frequent
+        if groups.are_plural:  # a row that one side repeats on purpose must not come first, or it would mark that side
+            is_frequent &= groups.are_repeated(nominees)
         chosen = np.flatnonzero(is_frequent | (priority < cutoff))
         chosen = chosen[np.lexsort((priority[chosen], ~is_frequent[chosen]))]
         owners = np.asarray(np.argmax([local.any(0) for local in by_rank], 0))

@@ -11,6 +11,7 @@ from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.exceptions import warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
+from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Integers, Rows
 from torchmetrics_frontier.data.source import Source
@@ -104,7 +105,7 @@ def compare(
         with plain_float32():
             reports[model], found, said = _score(named, features, real, rows, positions, batch_size)
         if found is not None:
-            influences[model] = _at_positions(found, positions, max(sizes.values()))
+            influences[model] = found.at(positions, max(sizes.values()))
         notes += [f"`{model}`: {note}" for note in said]
     warn(notes)
     return Comparison(
@@ -165,16 +166,7 @@ def _score(
 
 
 def _subset(rows: Rows, positions: Integers) -> Rows:
-    return rows if len(positions) == len(rows) else Rows([rows.as_tensor()[torch.from_numpy(positions)]], rows.layout)
-
-
-def _at_positions(influences: Influences, positions: Integers, length: int) -> Influences:
-    """So that the samples of one latent meet, also if they are in different subsets."""
-    if "fake" not in influences.by_side:
-        return influences
-    spread = np.zeros(length)
-    spread[positions] = influences.by_side["fake"]
-    return replace(influences, by_side=influences.by_side | {"fake": spread})
+    return rows if len(positions) == len(rows) else Features.from_rows(rows)[torch.from_numpy(positions)].as_rows()
 
 
 def _with_examples_at(report: TwoSampleReport, positions: Integers) -> TwoSampleReport:

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.rows import Floats, Integers
-from torchmetrics_frontier.estimation.cells import TOO_MANY_SINGLES
+from torchmetrics_frontier.data.sample_sets import SIDES
+from torchmetrics_frontier.estimation.cells import TOO_MANY_SINGLES, design_effect
 from torchmetrics_frontier.estimation.estimators import Counts
 from torchmetrics_frontier.estimation.integral import jackknife
 from torchmetrics_frontier.quantizers.counting import UNCOUNTED
 from torchmetrics_frontier.two_sample.conditions import Classes
-from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS, SIDES, Evaluation
+from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS, Evaluation
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ def _within(
 ) -> tuple[Floats, Floats]:
     """The values and their errors, from all levels of blur or from the first run."""
     tally, size = evaluation.tally, len(is_scored)
-    weights, stride = np.array(tally.weights or (1.0,)), 1 + max(len(run["real"]) for run in tally.runs)
+    weights, stride = np.array(tally.weights or (1.0,)), 1 + max(len(run.real) for run in tally.counts)
+    # Groups make a class's bias and variance as many times as large as those of the whole.
+    repeats = design_effect(tally.counts[-1])
     # A place is a number for a level, a class and a cell.
     places, firsts = {}, size * np.arange(len(weights))[:, None]
     for side, cells in tally.local_cells.items():
@@ -78,8 +81,9 @@ def _within(
         groups, is_single = occupied // stride, table.sum(0) == 1
         is_single &= np.bincount(groups, is_single)[groups] > TOO_MANY_SINGLES * np.bincount(groups)[groups]
         joined, index = np.unique(np.where(is_single, (groups + 1) * stride - 1, occupied), return_inverse=True)
-        counts, groups = Counts.in_cells(table, index), joined // stride
-        terms, influences, _ = jackknife(counts, groups)
+        counts, groups = Counts(*table).merged(index), joined // stride
+        terms, influences, plug_in = jackknife(counts, groups)
+        terms, influences = plug_in + repeats * (terms - plug_in), math.sqrt(repeats) * influences
         # With very many rows, a level may hold none of a small class on one side.
         sizes, values = np.split([np.bincount(groups, part, firsts.size * size) for part in (*counts, terms)], [2])
         shares = sizes.all(0).reshape(-1, size) * weights[:, None]

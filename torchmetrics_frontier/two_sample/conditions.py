@@ -11,9 +11,9 @@ from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.conditions import conditions_of
 from torchmetrics_frontier.data.rows import Integers
-from torchmetrics_frontier.data.sample_sets import SampleSets
+from torchmetrics_frontier.data.sample_sets import SIDES, SampleSets
 from torchmetrics_frontier.estimation.cells import shared_by_the_rare
-from torchmetrics_frontier.quantizers.counting import UNCOUNTED, Tally, count
+from torchmetrics_frontier.quantizers.counting import UNCOUNTED, Tally, count, count_all
 from torchmetrics_frontier.quantizers.sampling import Sample
 
 #: Beyond this many classes, the rare ones share their cells.
@@ -31,6 +31,7 @@ class Classes:
     labels: Integers
     counts: dict[str, Integers]
     local: dict[str, Integers]
+    rows_per_group: float
 
     @classmethod
     def of(cls, sets: SampleSets, world: World) -> "Classes":
@@ -39,8 +40,13 @@ class Classes:
         held = world.run(lambda: {n: conditions_of(rows).as_tensor().cpu().numpy() for n, rows in own_rows.items()})
         labels = world.reduce(lambda: _distinct(list(held.values())), _distinct)
         local = {name: np.searchsorted(labels, own) for name, own in held.items()}
-        (counts,) = count({name: index[None] for name, index in local.items()}, sets, world).runs
-        return cls(labels, counts, local)
+        (counts,) = count_all({name: index[None] for name, index in local.items()}, [len(labels)], sets, world).counts
+        return cls(
+            labels,
+            dict(zip(SIDES, counts.sides.astype(np.int64), strict=True)),
+            local,
+            sets["real"].groups.rows_per_group,
+        )
 
     def is_lacking(self, name: str) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
         """Which classes this set plainly lacks. Small ones show that only together."""
@@ -48,7 +54,8 @@ class Classes:
         order = np.argsort(-pooled, kind="stable")
         sizes = pooled[order]
         # Among the classes down to each size, how many would be absent by chance, and how many are.
-        expected, found = ((1 - self.counts[name].sum() / pooled.sum()) ** sizes).cumsum(), is_absent[order].cumsum()
+        misses = (1 - self.counts[name].sum() / pooled.sum()) ** (sizes / self.rows_per_group)
+        expected, found = misses.cumsum(), is_absent[order].cumsum()
         is_plain = (expected <= _EXPLAINED_SHARE * found) & (gammainc(found.clip(min=1), expected) < _BY_CHANCE)
         is_plain &= np.append(sizes[1:] < sizes[:-1], True)
         return np.asarray(is_absent & (pooled >= sizes[is_plain].min(initial=pooled.max() + 1)))
@@ -94,7 +101,7 @@ def groups_of_vectors(sample: Sample) -> dict[str, Integers]:
 
 def crossed(tally: Tally, groups: dict[str, Integers], sets: SampleSets, world: World) -> Tally:
     """A cell for each pair of a group of conditions and a cell of the samples. Every rank must call it."""
-    stride = max(len(run["real"]) for run in tally.runs)
+    stride = max(len(run.real) for run in tally.counts)
     local = {n: np.where(c == UNCOUNTED, UNCOUNTED, groups[n] * stride + c) for n, c in tally.local_cells.items()}
     return count(local, sets, world)
 

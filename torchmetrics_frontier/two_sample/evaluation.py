@@ -9,7 +9,7 @@ import numpy as np
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.rows import Rows
-from torchmetrics_frontier.data.sample_sets import SampleSets, prepare
+from torchmetrics_frontier.data.sample_sets import SIDES, SampleSets, prepare
 from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
 from torchmetrics_frontier.estimation.estimators import Floats, Run
 from torchmetrics_frontier.quantizers.counting import Tally
@@ -19,7 +19,6 @@ from torchmetrics_frontier.two_sample.conditions import Classes
 
 Value = float | FrontierCurve | PRDCurve
 Curve = FrontierCurve | MAUVECurve | PRDCurve
-SIDES = ("real", "fake")
 MIN_ROWS = 10
 
 
@@ -58,8 +57,12 @@ class Evaluation:
             np.log((real + 0.5) / (real + 0.5).sum() * (fake + 0.5).sum() / (fake + 0.5)) for real, fake in tally.counts
         ]
         scores |= {name: tally.look_up(name, by_run) for name in tally.local_cells}
-        if self.learned:  # a frequent row is a cell, whose counts say more than the learner
-            frequent = self.learned.sample.keys[self.learned.is_frequent]
+        if self.learned:  # the cell of a repeated row says more than the learner
+            groups = self.sets["real"].groups
             for name, learned in self.learned.scores.items():
-                scores[name] = np.where(np.isin(self.sets[name].shard.keys, frequent), scores[name], learned)
+                keys = self.sets[name].shard.keys
+                scores[name] = np.where(np.isin(keys, groups.frequent), scores[name], learned)
+                if groups.num_surplus and name == "fake":
+                    surplus = np.log(0.5 / (groups.num_surplus + 0.5) * self.sets[name].size / self.sets["real"].size)
+                    scores[name][np.isin(keys, groups.collapsed) | groups.is_surplus[name]] = surplus
         return scores

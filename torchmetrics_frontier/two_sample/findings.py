@@ -30,7 +30,9 @@ def describe(evaluation: Evaluation, preset: Preset, score: Score, world: World)
         cells = draw_cells(evaluation.sets, preset, evaluation.classes, world)
     runs, coarse = cells.shown.counts, cells.coarse.counts
     first = runs[0] if runs else Counts(np.empty(0), np.empty(0))
-    unseen = [float(np.mean([missing_mass(run[side]) for run in runs])) if runs else math.nan for side in range(2)]
+    unseen = [
+        float(np.mean([missing_mass(run.sides[side]) for run in runs])) if runs else math.nan for side in range(2)
+    ]
     missing_cells, excess_cells = _worst_cells(cells.shown, evaluation.sets, world) if runs else ((), ())
     least_covered, least_realistic = _extreme_rows(evaluation, world) if runs else ((), ())
     p_value = _test(evaluation, cells, preset.seed, world) if preset.method.is_blind else None
@@ -67,7 +69,7 @@ def describe(evaluation: Evaluation, preset: Preset, score: Score, world: World)
 
 
 def _test(evaluation: Evaluation, cells: DrawnCells, seed: int, world: World) -> float:
-    tests = [permutation.p_value(tally.counts[0], seed) for tally in (cells.shown, cells.crossed) if tally.runs]
+    tests = [permutation.p_value(tally.counts[0], seed) for tally in cells.tested]
     of_cells = min(1.0, len(tests) * min(tests)) if tests else math.nan  # Bonferroni's rule
     return evaluation.learned.p_value(of_cells, seed, world) if evaluation.learned else of_cells
 

@@ -10,6 +10,7 @@ from torchmetrics_frontier.data.sample_sets import SampleSets, notes_on_repeats,
 from torchmetrics_frontier.two_sample.cells import draw_cells
 from torchmetrics_frontier.two_sample.conditions import Classes
 from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS, Evaluation
+from torchmetrics_frontier.two_sample.groups import find_groups
 from torchmetrics_frontier.two_sample.levels import count_levels
 from torchmetrics_frontier.two_sample.presets import Preset
 
@@ -23,6 +24,10 @@ def evaluate(rows: Mapping[str, Rows], preset: Preset, world: World) -> Evaluati
     layout, notes = sets["real"].layout, notes_on_repeats(sets)
     try:
         require_scorable(sets)
+        # The papers' protocols take rows as they come, so there only ids are heeded, and only by the test.
+        if preset.corrects_bias or any(part.has_ids for part in sets.values()):
+            groups, warnings = find_groups(sets, preset.method.counts_keys, world)
+            sets, notes = {side: replace(part, groups=groups) for side, part in sets.items()}, [*notes, *warnings]
         classes = Classes.of(sets, world) if layout.condition and layout.condition.is_labels else None
         if preset.learner and not layout.is_labels:
             return replace(learn(sets, preset, classes, world), notes=notes)

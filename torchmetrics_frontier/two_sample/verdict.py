@@ -32,7 +32,7 @@ BOTH = "Modes are missing, and others are invented."
 
 def verdict(evaluation: Evaluation, coarse: Tally, p_value: float | None, world: World) -> str:
     """It is empty if the rows could not be scored. Every rank must call it."""
-    if not evaluation.tally.runs:
+    if not evaluation.tally.counts:
         return ""
     integral, sharp = IntegralScore("jackknife"), evaluation.tally.sharp().counts
     if not (p_value is not None and p_value <= _LEVEL) and integral(sharp) < _EVIDENCE * noise_floor(sharp[0]):

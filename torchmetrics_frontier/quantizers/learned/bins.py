@@ -7,7 +7,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import chdtrc
 from torch import Tensor
 
-from torchmetrics_frontier.data.rows import Integers
+from torchmetrics_frontier.data.rows import Floats, Integers
 
 #: Steps of ln p/q from 1/8 near 0 to about 1 at ±5. Finer ones would add noise and find under 1% more.
 _STEPS_EACH_WAY = 12
@@ -27,7 +27,7 @@ def codes_of(scores: Tensor, blind_cells: Tensor) -> Tensor:
     return blind_cells.add(steps.long() + _STEPS_EACH_WAY, alpha=MOST_BLIND)
 
 
-def joined(real: Integers, fake: Integers) -> Integers:
+def joined(real: Floats, fake: Floats) -> Integers:
     """A new index for each bin, such that none holds too few rows and none plainly runs against the score."""
     sizes = np.array([real.sum(), fake.sum()]).clip(min=1)
     rows, index = 2 * sizes[::-1] / sizes.sum() @ np.stack([real, fake]), np.arange(NUM_BINS)

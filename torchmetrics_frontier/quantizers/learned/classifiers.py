@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, embedding
 
 from torchmetrics_frontier._runtime import linalg
-from torchmetrics_frontier.data.hashing import priorities
+from torchmetrics_frontier.data.hashing import Keys, priorities
 from torchmetrics_frontier.quantizers.learned.experts import Scorer
 from torchmetrics_frontier.quantizers.learned.folds import NUM_FOLDS, Balance, Seats, folds_of
 from torchmetrics_frontier.quantizers.learned.geometry import Geometry, Reading, Views
+from torchmetrics_frontier.quantizers.learned.repeats import are_repeated
 from torchmetrics_frontier.quantizers.sampling import Sample
 
 #: Each network leaves out two of the folds. They train side by side, as one batched product for each layer.
@@ -35,13 +34,11 @@ class Examples(NamedTuple):
     weights: Tensor
 
     @classmethod
-    def of(
-        cls, geometry: Geometry, columns: Tensor, sample: Sample, is_frequent: NDArray[np.bool_], seed: int
-    ) -> "Examples":
-        """Frequent rows weigh next to nothing, since their copies are in every fold."""
-        counts, device = sample.counts * ~is_frequent + 1e-9, columns.device
+    def of(cls, geometry: Geometry, columns: Tensor, sample: Sample, names: Keys, seed: int) -> "Examples":
+        """Repeated rows weigh next to nothing, since their copies are in every fold."""
+        counts, device = sample.counts * ~are_repeated(sample) + 1e-9, columns.device
         weights = torch.from_numpy(counts.T * Balance.of(counts.sum(1), 1.0)[:2]).float().to(device)
-        folds = torch.from_numpy(folds_of(priorities(sample.keys, seed))).to(device)
+        folds = torch.from_numpy(folds_of(priorities(names, seed))).to(device)
         return cls(Reading((columns @ geometry.axes)[None], columns[None, :, :0], columns[None]), folds, weights)
 
 

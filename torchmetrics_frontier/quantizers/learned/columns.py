@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import hardshrink, pad
 
 from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier.data.rows import Integers
@@ -25,15 +26,15 @@ _FEWEST_SLOTS, _MOST_SLOTS, _ALL_SLOTS = 64, 2048, 2**16
 _MOST_CODED = 4096
 #: A column that is so many times as narrow as the widest is taken to have other units.
 _OTHER_UNITS = 100.0
-#: Fewer distinct rows that half precision holds exactly are a collapse onto round numbers, and no sign of rounding.
-_ROWS_TO_SHOW_ROUNDING = 8
+#: So many rows with values that vanish beside the others, all on one side, show a floor that stands for 0.
+_ROWS_TO_SHOW_A_FLOOR = 8
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """x ↦ factor·(x − mean), clipped, in units of the radius. Values are first rounded to `precision`."""
+    """x ↦ factor·(x − mean), clipped, in units of the radius. Values up to the `floor` are first set to 0."""
 
-    precision: torch.dtype
+    floor: float
     lowest: Tensor
     highest: Tensor
     mean: Tensor
@@ -41,7 +42,8 @@ class Scaling:
     deviations: Tensor
 
     @classmethod
-    def fit(cls, rows: Tensor, radius: float, precision: torch.dtype) -> "Scaling":
+    def fit(cls, rows: Tensor, radius: float, floor: float = 0.0) -> "Scaling":
+        rows = hardshrink(rows, floor) if floor else rows
         probed = _probe(rows)[:_FEWEST_PROBED].T.double().contiguous()
         centre = linalg.quantile(probed[:, :63].T, 0.5)
         gaps = (probed - centre[:, None]).abs()
@@ -56,7 +58,7 @@ class Scaling:
         factors = torch.where(farthest > 0, scaled / deviations, 0).clamp(max=torch.finfo(torch.float32).max)
         lowest, highest = (centre + _FARTHEST * sign * deviations for sign in (-1, 1))
         mean = probed.T.clamp(lowest, highest).mean(0)
-        return cls(precision, *(part.float() for part in (lowest, highest, mean, factors, deviations)))
+        return cls(floor, *(part.float() for part in (lowest, highest, mean, factors, deviations)))
 
     @property
     def spreads(self) -> Tensor:
@@ -65,21 +67,16 @@ class Scaling:
 
     def __call__(self, rows: Tensor) -> Tensor:
         """It overwrites `rows`."""
-        rounded = rows.to(self.precision).float()
-        return rounded.clamp_(self.lowest, self.highest).sub_(self.mean).mul_(self.factors)
+        rows = hardshrink(rows, self.floor) if self.floor else rows
+        return rows.clamp_(self.lowest, self.highest).sub_(self.mean).mul_(self.factors)
 
 
-def precision_of(rows: Tensor, counts: Tensor) -> torch.dtype:
-    """The coarsest that a side was rounded to. Whole numbers are exact in any, and so say nothing.
-
-    Rounded values recur, which would give a perfect model away unless the other side is rounded too.
-    """
-    probed, dtypes = _probe(rows), (torch.bfloat16, torch.float16)
-    is_on_side = counts[:, : len(probed)] > 0
-    is_exact = torch.stack([(probed.to(dtype) == probed).all(1) for dtype in dtypes])
-    has_fractions = ((probed != probed.round()).any(1) & is_on_side).sum(1) >= _ROWS_TO_SHOW_ROUNDING
-    was_rounded = ((is_exact[:, None] | ~is_on_side).all(2) & has_fractions).any(1).tolist()
-    return next((dtype for dtype, is_so in zip(dtypes, was_rounded, strict=True) if is_so), torch.float32)
+def floor_of(rows: Tensor, counts: Integers) -> float:
+    """The size below which values stand for 0, as after `clamp(min=1e-12)` of one side. Without such values it is 0."""
+    sizes = np.abs(rows[: max(8 * _ROWS_TO_SHOW_A_FLOOR, _PROBED_VALUES // rows.shape[1])].cpu().numpy())
+    floor = float(np.finfo(np.float32).eps * min(1.0, sizes.mean(dtype=np.float64)))
+    fewer, more = np.sort(counts[:, : len(sizes)].clip(max=1) @ ((sizes > 0) & (sizes < floor)).any(1))
+    return floor if more >= _ROWS_TO_SHOW_A_FLOOR * (1 + 4 * fewer) else 0.0
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Vectors:
 
     @classmethod
     def fit(cls, vectors: Tensor) -> "Vectors":
-        scaling = Scaling.fit(vectors, 1.0, torch.float32)
+        scaling = Scaling.fit(vectors, 1.0)
         scaling = replace(scaling, factors=(scaling.factors > 0) / scaling.deviations)
         squares, axes = linalg.principal_axes(scaling(vectors.clone()), torch.float64)
         count = max(1, int((squares[:_MAX_COMPONENTS] > _RESOLUTION * squares[0]).sum()))

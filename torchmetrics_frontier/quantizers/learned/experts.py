@@ -75,7 +75,7 @@ class MeanDifferences:
         if block.cells is None:
             weights = by_side(seats)
             firsts, squares = weights @ block.features, seats.weights[:, None] @ block.features.square()
-            return weights.sum(2, keepdim=True), firsts[:, :, None], squares.sum(0)
+            return weights.sum(2, keepdim=True), firsts[:, :, None], squares
         num_cells, features = sum(block.sizes), block.features.flatten(0, 2)
         weights = seats.weights[..., None].expand(block.cells.shape).flatten()
         index = by_cell(block.cells, num_cells, seats).flatten()
@@ -83,24 +83,21 @@ class MeanDifferences:
             linalg.group_sums(values, index, 2 * NUM_FOLDS * num_cells, weights).view(NUM_FOLDS, 2, num_cells, -1)
             for values in (features, features.square())
         )
-        return counts_of(block.cells, num_cells, seats), firsts, squares.sum((0, 1))
+        return counts_of(block.cells, num_cells, seats), firsts, squares.sum(1)
 
     def fit(self, sums: Sequence[Tensor], balance: Balance) -> Scorer:
-        counts, firsts, squares = sums
-        totals = firsts.sum((0, 1))
-        means = totals / counts.sum((0, 1)).clamp(min=1)[:, None]
+        counts, firsts, squares = map(without_each_fold, sums)
+        counts, totals = counts[..., None], firsts.sum(1)
+        means = totals / counts.sum(1).clamp(min=1)
         # With equal numbers on both sides, the other folds' surplus of rows gives a row's side away. This takes it out.
-        counts, firsts = without_each_fold(counts)[..., None], without_each_fold(firsts)
-        differences = balance.difference(firsts) - balance.difference(counts) * firsts.sum(1) / counts.sum(1).clamp(
-            min=1
-        )
+        differences = balance.difference(firsts) - balance.difference(counts) * means
         # One more row's worth keeps a feature that hardly varies in a cell from getting a large weight.
-        deviations = (1 + (squares - totals * means).clamp(min=0) * balance.noise * (1 - 1 / NUM_FOLDS)).sqrt()
+        deviations = (1 + (squares - totals * means).clamp(min=0) * balance.noise).sqrt()
         scales, groups = (indicators(widths, means.device) for widths in (self.sizes, self.widths))
         weights = shrunk(differences / deviations, torch.kron(scales, groups)) / deviations
         offsets = (weights * means) @ groups
         by_group = (weights[:, :1] * groups.T).mT
-        starts = torch.arange(0, NUM_FOLDS * len(means), len(means), device=means.device)[:, None, None]
+        starts = torch.arange(0, NUM_FOLDS * means.shape[1], means.shape[1], device=means.device)[:, None, None]
 
         def score(views: Views) -> Tensor:
             block = views.blocks[self.index]

@@ -24,14 +24,14 @@ class Seats(NamedTuple):
         places: Its index in the flattened folds of all rows.
         sides: 0 if it is real and 1 if it is fake.
         weights: 1 if it counts.
-        is_seen: 1 if the geometry was fitted on it.
+        kinds: 0 or 1. Rows of one kind stand in one relation to the geometry that scores them.
         draws: The index of its noise.
     """
 
     places: Tensor
     sides: Tensor
     weights: Tensor
-    is_seen: Tensor
+    kinds: Tensor
     draws: Tensor
 
     @classmethod
@@ -46,7 +46,7 @@ class Seats(NamedTuple):
 class Balance(NamedTuple):
     """The weight of one row of each side, such that the sides weigh the same and all rows as much as they tell.
 
-    Sums of `repeats` copies of a row vary so many times as much as those of independent rows.
+    Sums of rows in groups vary `repeats` times as much as those of independent rows.
     """
 
     real: float
@@ -77,11 +77,13 @@ class Folds:
 
     `windows` holds the seats of the rows that each level scores. The sharp level scores `everyone`, and its window is
     only for the stack. A window holds these `shares` of the sides, whose `sizes` are over all ranks.
+    In `originals`, surplus copies have no weight. If the experts learned from those, they would know the first copy.
     """
 
     positions: Integers
     seats_of_rows: Tensor
     everyone: Seats
+    originals: Seats
     windows: Seats
     sizes: Floats
     shares: Floats
@@ -89,23 +91,26 @@ class Folds:
     @classmethod
     def deal(
         cls,
+        folds: Integers,
         tickets: Keys,
         sides: Integers,
         is_counted: NDArray[np.bool_],
-        is_seen: NDArray[np.bool_],
+        is_surplus: NDArray[np.bool_],
+        kinds: NDArray[np.bool_],
         sizes: Floats,
         least: int,
         levels: Sequence[int],
         device: torch.device,
     ) -> "Folds":
-        """Rows with equal `tickets` share their fold and their noise.
+        """Rows with equal `tickets` share their noise and their levels.
 
         A level scores `least` rows a side, or a seventh of them if that is more. Each row then has one blurred level.
         """
-        # Sorting makes the sums independent of the order fed. Leading digits give the fold, and last ones the noise.
+        # Sorting makes the sums independent of the order fed. Leading digits give the turn, and last ones the noise.
         mixed = scramble(tickets) & ~np.uint64(1) | sides.astype(np.uint64)
-        order, (turns, folds) = np.argsort(mixed), np.modf(_in_folds(mixed))
-        positions = _padded(order, np.bincount(folds.astype(np.int64), minlength=NUM_FOLDS))
+        order, turns = np.argsort(mixed), np.modf(_in_folds(mixed))[0]
+        order = order[np.argsort(folds[order].astype(np.uint8), kind="stable")]
+        positions = _padded(order, np.bincount(folds, minlength=NUM_FOLDS))
         seats_of_rows = np.empty_like(order)
         seats_of_rows[order] = np.flatnonzero(positions >= 0)
 
@@ -116,12 +121,15 @@ class Folds:
         shares = np.clip(least / sizes, 1 / _NUM_BLURRED, 1)
         windows = _windows(by_seat(turns), by_seat(shares[sides] * is_counted), levels)
         # One copy takes all to the device.
-        parts = by_seat(sides + 2 * is_counted + 4 * is_seen + 8 * draws).ravel(), windows.ravel(), seats_of_rows
+        parts = by_seat(sides + 2 * is_counted + 4 * kinds + 8 * draws).ravel(), windows.ravel(), seats_of_rows
         facts, places, inverse = torch.from_numpy(np.concatenate(parts)).to(device).split([*map(len, parts)])
         places, all_places = places.view(len(levels), NUM_FOLDS, -1), torch.arange(len(facts), device=device)
         everyone = Seats.unpack(all_places.view(positions.shape), facts.view(positions.shape))
         in_windows = Seats.unpack(places.clamp(min=0), facts[places] * (places >= 0))
-        return cls(positions, inverse, everyone, in_windows, sizes, shares)
+        originals = everyone
+        if is_surplus.any():
+            originals = everyone._replace(weights=everyone.weights * torch.from_numpy(by_seat(~is_surplus)).to(device))
+        return cls(positions, inverse, everyone, originals, in_windows, sizes, shares)
 
     def by_level(self, of_windows: Tensor, of_everyone: Tensor, fill: int) -> Tensor:
         """Each seat's value at each level, which is `fill` where the level leaves it out. The last level is sharp."""

@@ -1,6 +1,6 @@
 """Views of the rows, fitted on a bounded sample in which the sides are pooled. So they also serve an exact test.
 
-Only the scaling of the columns knows of the sides, through their precision and the real rows' radius.
+Only the scaling of the columns knows of the sides, through any floor and the real rows' radius.
 """
 
 from collections.abc import Sequence
@@ -113,8 +113,8 @@ class Geometry:
     noise_scales: Tensor
 
     @classmethod
-    def fit(cls, columns: Tensor, scaling: Scaling, generator: torch.Generator) -> tuple["Geometry", Tensor]:
-        """From the sample's scaled `columns`. It also gives the points that were clustered."""
+    def fit(cls, columns: Tensor, scaling: Scaling, generator: torch.Generator) -> "Geometry":
+        """From the sample's scaled `columns`."""
         coding, (variances, principal) = Coding.fit(columns), _principal_axes(columns, generator)
         points = linalg.product(columns, _for_clustering(scaling)[:, None] * principal[:, :NUM_LEADING])
         tree, cells = Tree.fit(points)
@@ -127,7 +127,7 @@ class Geometry:
         local_bands = _bands(centres.shape[1], _NUM_LOCAL_BANDS, (), axes.device)
         noise_scales = (_overstatement(variances, len(columns)) @ mixture.rotation.square()).sqrt()
         maps = principal, variances, axes, mixture, tree, frames, bands, local_bands, noise_scales
-        return cls(scaling, coding, *maps), points
+        return cls(scaling, coding, *maps)
 
     def read(self, rows: Tensor) -> Reading:
         """It overwrites `rows`."""

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from torchmetrics_frontier.data.hashing import Keys
 from torchmetrics_frontier.quantizers.learned.classifiers import Examples
-from torchmetrics_frontier.quantizers.learned.columns import Scaling, precision_of
+from torchmetrics_frontier.quantizers.learned.columns import Scaling, floor_of
 from torchmetrics_frontier.quantizers.learned.conditions import Dependence
 from torchmetrics_frontier.quantizers.learned.experts import (
     Counts,
@@ -22,8 +21,7 @@ from torchmetrics_frontier.quantizers.learned.experts import (
 from torchmetrics_frontier.quantizers.learned.folds import Balance
 from torchmetrics_frontier.quantizers.learned.geometry import Geometry, Reading, Views
 from torchmetrics_frontier.quantizers.learned.histograms import Histograms
-from torchmetrics_frontier.quantizers.learned.repeats import MOST_COMPARED, FrequentRows
-from torchmetrics_frontier.quantizers.learned.twins import later_twins
+from torchmetrics_frontier.quantizers.learned.repeats import MOST_COMPARED, RepeatedRows, are_repeated
 from torchmetrics_frontier.quantizers.protocol import Plan
 from torchmetrics_frontier.quantizers.sampling import Sample
 
@@ -36,14 +34,12 @@ class Model:
     """The views and the experts that read them.
 
     Attributes:
-        is_twin: Which of the sample's rows are left out as the later one of a pair.
         widest_view: About the most values that any view or expert holds for a row.
     """
 
     geometry: Geometry
     dependence: Dependence | None
     experts: list[Expert]
-    is_twin: NDArray[np.bool_]
     widest_view: int
 
     @classmethod
@@ -51,49 +47,43 @@ class Model:
         cls,
         rows: Tensor,
         sample: Sample,
-        is_frequent: NDArray[np.bool_],
+        names: Keys,
         radius: float,
         classifier: Classifier | None,
         plan: Plan,
     ) -> "Model":
-        """From the sample's `rows`, which it overwrites."""
+        """From the sample's `rows`, which it overwrites, and the `names` of their groups."""
         layout, generator = sample.sets["real"].layout, plan.generator(2)
         samples, conditions = rows.tensor_split([layout.sample_width], 1)
-        counts = torch.from_numpy(sample.counts).to(rows.device)
-        scaling = Scaling.fit(samples, radius, precision_of(samples, counts))
-        columns = scaling(samples.contiguous())
-        geometry, points = Geometry.fit(columns, scaling, generator)
-
-        is_twin = later_twins(points, counts[0] > counts[1]) & ~is_frequent
-        is_twin &= sample.counts[:, ~is_twin].any(1).all()  # a handful of rows on one side may all be the later twins
-        if is_twin.any():  # views that have seen both rows of a pair know on which side of the other each lies
-            is_kept = torch.from_numpy(~is_twin).to(rows.device)
-            columns, conditions = columns[is_kept], conditions[is_kept]
-            sample, is_frequent = sample.only(~is_twin), is_frequent[~is_twin]
-            geometry, _ = Geometry.fit(columns, scaling, generator)
+        scaling = Scaling.fit(samples, radius, floor_of(samples, sample.counts))
+        columns, num_repeated = scaling(samples.contiguous()), int(are_repeated(sample).sum())
+        geometry = Geometry.fit(columns, scaling, generator)
 
         dependence = Dependence.fit(geometry, columns, conditions, sample) if layout.condition else None
         experts: list[Expert] = dependence.experts(len(columns)) if dependence else []
-        if is_frequent.any():
-            experts.append(FrequentRows.of(geometry, columns, sample, is_frequent))
+        if num_repeated:
+            experts.append(RepeatedRows.of(geometry, columns, sample, plan.seed))
         # One row shows what blocks there are.
         views = geometry.views(Reading(columns[None, :1] @ geometry.axes, conditions[None, :1], columns[None, :1]))
         blocks = [*views.blocks, *(dependence.blocks(views) if dependence else [])]
         by_block = [MeanDifferences(index, block.widths, block.sizes) for index, block in enumerate(blocks)]
         if classifier:
-            examples = Examples.of(geometry, columns, sample, is_frequent, plan.seed)
+            examples = Examples.of(geometry, columns, sample, names, plan.seed)
             experts += [classifier(geometry, examples, generator), *by_block[len(views.blocks) :]]
         else:
             experts += [Counts(geometry), Discriminants(geometry), Covariances(), Histograms(geometry), *by_block]
 
         widths = [len(geometry.axes.T), *(block.features.numel() for block in blocks)]
-        widths += [dependence.kind.num_groups if dependence else 0, min(MOST_COMPARED, int(is_frequent.sum()))]
-        return cls(geometry, dependence, experts, is_twin, max(widths))
+        widths += [dependence.kind.num_groups if dependence else 0, min(MOST_COMPARED, num_repeated)]
+        return cls(geometry, dependence, experts, max(widths))
 
-    def scorers(self, totals: Mapping[tuple[int, int], Tensor], balance: Balance) -> list[Scorer]:
+    def scorers(self, totals: Mapping[tuple[int, int], Tensor], of_all: Balance, of_originals: Balance) -> list[Scorer]:
         """The experts, fitted on the `totals` that are keyed by their index."""
         return [
-            expert.fit([total for (owner, _), total in totals.items() if owner == index], balance)
+            expert.fit(
+                [total for (owner, _), total in totals.items() if owner == index],
+                of_all if isinstance(expert, RepeatedRows) else of_originals,
+            )
             for index, expert in enumerate(self.experts)
         ]
 

@@ -1,15 +1,24 @@
-"""An exact test of P = Q on the views. They never saw the sides, so permuting those needs no other fit."""
+"""A test of P = Q on the views. They never saw the sides, so permuting those needs no other fit.
 
-from collections.abc import Iterator
+It is exact for independent rows and for pairs, and holds for other groups once there are a few dozen.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding_bag
+from torch.nn.utils.rnn import pad_sequence
 
 from torchmetrics_frontier._runtime import linalg
+from torchmetrics_frontier.data.groups import units_of
+from torchmetrics_frontier.data.hashing import Keys
 from torchmetrics_frontier.data.rows import Integers
+from torchmetrics_frontier.estimation.permutation import flips
 from torchmetrics_frontier.quantizers.learned.columns import NUM_CODES, shapes_of_codes
 from torchmetrics_frontier.quantizers.learned.geometry import (
     STRETCHES,
@@ -21,55 +30,137 @@ from torchmetrics_frontier.quantizers.learned.geometry import (
     widths_of,
 )
 from torchmetrics_frontier.quantizers.learned.hands import Hands
+from torchmetrics_frontier.quantizers.learned.model import Model
 
 #: So many axes are multiplied in pairs, to show a change in correlations.
 _NUM_PAIRED = 32
 #: Single columns are tested on the first rows that hold so many values. Faults that need more rows show in the moments.
 _CODED_VALUES = 2**21
+#: The further shapes of a column show mostly in its rare values.
+_SMOOTH_SHAPES = 3
+#: Groups are dealt to so many units. The test loses about one part in this number of its evidence.
+_NUM_UNITS = 256
 
 
-def p_value(geometry: Geometry, views: Views, counts: Integers, seed: int) -> float:
-    """From each row's count on both sides. Every group of features gives a statistic, and a soft maximum joins them."""
-    rng, device = np.random.default_rng(seed), views.cells.device
-    # Rows are dealt within their strata, so that the test also holds where both sides got the same conditions.
-    strata = [
-        block.cells.flatten().cpu().numpy() for block in views.blocks if block.are_strata and block.cells is not None
-    ]
-    hands = Hands.of(counts, strata[0] if strata else np.zeros_like(counts[0]), rng)
-    signs = torch.from_numpy(hands.deal(rng)).to(device)
-    contents = torch.from_numpy(np.stack([hands.holders, hands.rows, hands.counts])).to(device)
-    weights = torch.from_numpy(counts.sum(0)).to(signs)
+class _Deals(NamedTuple):
+    """Which of the `holders` has what `amounts` of which `rows`, and each holder's sign in each deal.
 
-    tables = _tables(geometry, views)
-    statistics = torch.cat([_squared_differences(*table, contents, signs, weights) for table in tables]).double()
+    Features are centred and scaled with the rows' `weights`. Only a deal that `is_exact` can judge rare events, such as
+    the count of a small cell. Flipped signs take the noise from the few rows that there are.
+    """
+
+    holders: Tensor
+    rows: Tensor
+    amounts: Tensor
+    signs: Tensor
+    weights: Tensor
+    is_exact: bool = False
+
+
+def p_value(
+    models: Sequence[Model], rows: Tensor, halves: Integers, counts: Integers, names: Keys | None, seed: int
+) -> float:
+    """From each row's count on both sides, and the `names` of any groups. Each model views its half of the `rows`.
+
+    Every kind of features gives a statistic, and a soft maximum joins them.
+    """
+    device, by_half, of_columns = rows.device, [], []
+    if names is not None and len(models) > 1:  # the columns need no fit, so all rows can be compared at once
+        columns = models[0].geometry.scaling(rows[None, :, : len(models[0].geometry.axes)].clone())
+        of_columns = [_statistics(Block(columns, [columns.shape[2]]), _of_groups(counts, names, seed, device))]
+    for half, model in enumerate(models):
+        if not (own := counts[:, halves == half]).any(1).all():
+            continue
+        part = rows if len(models) == 1 else rows[torch.from_numpy(halves == half).to(device)]
+        views = model.views(model.geometry.read(part[None]))
+        if names is None:
+            overall = within_cells = _of_rows(own, views, seed)
+        else:
+            overall = _of_groups(own, names[halves == half], seed, device)
+            within_cells = _of_groups(_on_first_rows(own, names[halves == half]), names[halves == half], seed, device)
+        blocks = _blocks(model.geometry, views, overall.is_exact)
+        by_half.append(torch.cat([_statistics(b, overall if b.cells is None else within_cells) for b in blocks]))
+
+    of_views = [pad_sequence(by_half).sum(1)] if by_half else []
+    statistics = torch.cat(of_views + of_columns).double()
     spreads = statistics.std(1, keepdim=True) + 1e-3  # the constant silences a statistic that only rounding moves
     joined = ((statistics - statistics.mean(1, keepdim=True)) / spreads).logsumexp(0)
     return float((joined >= joined[0] - 1e-6).double().mean())
 
 
-def _tables(geometry: Geometry, views: Views) -> Iterator[tuple[Tensor, list[int], Tensor, int]]:
-    """Features, the widths of their groups, each row's cell and the number of cells."""
-    for block in _blocks(geometry, views):
-        if block.cells is None:
-            features = block.features[0]
-            yield features - features.mean(0), block.widths, views.cells.new_zeros(len(features)), 1
-            continue
-        first = 0
-        for features, cells, size in zip(block.features[0].unbind(1), block.cells[0].T, block.sizes, strict=True):
-            cells, first = cells - first, first + size
-            yield features - linalg.group_means(features.contiguous(), cells, size)[cells], block.widths, cells, size
-            if size > 1 and len(block.widths) > 1:  # once for each kind of cells
-                yield features.new_ones(len(cells), 1), [1], cells, size
+def _of_rows(counts: Integers, views: Views, seed: int) -> _Deals:
+    """Rows are dealt within their strata, so that the test also holds where both sides got the same conditions."""
+    rng = np.random.default_rng(seed)
+    strata = [
+        block.cells.flatten().cpu().numpy() for block in views.blocks if block.are_strata and block.cells is not None
+    ]
+    hands = Hands.of(counts, strata[0] if strata else np.zeros_like(counts[0]), rng)
+    return _on(views.cells.device, hands.holders, hands.rows, hands.counts, hands.deal(rng), counts.sum(0))._replace(
+        is_exact=True
+    )
 
 
-def _blocks(geometry: Geometry, views: Views) -> Iterator[Block]:
+def _of_groups(counts: Integers, names: Keys, seed: int, device: torch.device) -> _Deals:
+    """Each unit's share of the difference gets a random sign. One more holder takes out what that adds to a side."""
+    units, pooled, rows = units_of(names, _NUM_UNITS), counts.sum(0), np.arange(counts.shape[1])
+    amounts = (counts[0] * counts[1].sum() - counts[1] * counts[0].sum()) / pooled.sum()
+    # Each group counts once a side in the means, or a large one would be compared mostly with itself.
+    index, signs = np.unique(names, return_inverse=True)[1], flips(_NUM_UNITS, seed)
+    weights = np.sum([side / np.bincount(index, side)[index].clip(min=1) for side in counts], 0)
+    signs = np.vstack([signs, -amounts @ signs[units]])
+    holders = np.r_[units, np.full_like(units, _NUM_UNITS)]
+    return _on(device, holders, np.r_[rows, rows], np.r_[amounts, weights / weights.sum()], signs, weights)
+
+
+def _on_first_rows(counts: Integers, names: Keys) -> Integers:
+    """Each group's count on a side goes to its first row there. A cell has too few groups to tell how each spreads."""
+    moved = np.zeros_like(counts)
+    for own, target in zip(counts, moved, strict=True):
+        places = np.flatnonzero(own)
+        _, firsts, index = np.unique(names[places], return_index=True, return_inverse=True)
+        target[places[firsts]] = np.bincount(index, own[places])
+    return moved
+
+
+def _on(device: torch.device, holders: Integers, rows: Integers, *numbers: NDArray[Any]) -> _Deals:
+    places = torch.from_numpy(np.stack([holders, rows])).to(device)
+    amounts, signs, weights = (torch.from_numpy(part).float().to(device) for part in numbers)
+    return _Deals(places[0], places[1], amounts, signs, weights)
+
+
+def _statistics(block: Block, deals: _Deals) -> Tensor:
+    return torch.cat([_squared_differences(*table, deals) for table in _tables(block, deals)])
+
+
+def _tables(block: Block, deals: _Deals) -> Iterator[tuple[Tensor, list[int], Tensor, int]]:
+    """Centred features, the widths of their kinds, each row's cell and the number of cells."""
+    weights, first = deals.weights[: block.features.shape[1]], 0
+    if block.cells is None:
+        features = block.features[0]
+        yield (
+            features - weights @ features / weights.sum().clamp(min=1e-9),
+            block.widths,
+            torch.zeros_like(weights).long(),
+            1,
+        )
+        return
+    for features, cells, size in zip(block.features[0].unbind(1), block.cells[0].T, block.sizes, strict=True):
+        cells, first, ones = cells - first, first + size, features.new_ones(len(cells), 1)
+        sums, totals = (linalg.group_sums(values, cells, size, weights) for values in (features.contiguous(), ones))
+        yield features - (sums / totals.clamp(min=1e-9))[cells], block.widths, cells, size
+        if deals.is_exact and size > 1 and len(block.widths) > 1:  # once for each kind of cells
+            yield ones, [1], cells, size
+
+
+def _blocks(geometry: Geometry, views: Views, is_exact: bool) -> Iterator[Block]:
     yield from views.blocks
-    # Merged cells are ragged. Those of k-means are not, and better show what changes along one direction.
-    frames, cells = geometry.frames.straightened(views.reading.coordinates[0], geometry.tree.sizes)
-    straight = replace(geometry, frames=frames).local_moments(views.reading.coordinates, cells[None], 0.0)
-    yield straight
+    within_cells = [next(block for block in views.blocks if block.clarity is not None)]
+    if is_exact:  # merged cells are ragged, and those of k-means better show what changes along one direction
+        frames, cells = geometry.frames.straightened(views.reading.coordinates[0], geometry.tree.sizes)
+        within_cells.append(replace(geometry, frames=frames).local_moments(views.reading.coordinates, cells[None], 0.0))
+        yield within_cells[-1]
     # The spread along each of a cell's own axes. A correlation that one side lacks shows in the first and the last.
-    for local in (views.blocks[1], straight):
+    for local in within_cells:
         yield local._replace(features=local.features[..., : local.widths[0]].square(), widths=local.widths[:1])
     yield Block(views.bands, [views.bands.shape[2]])
     white, pairs = geometry.whitened(views)[0], products(views.residuals[..., :_NUM_PAIRED])
@@ -79,20 +170,21 @@ def _blocks(geometry: Geometry, views: Views) -> Iterator[Block]:
     assert views.reading.codes is not None
     codes = views.reading.codes[0, : _CODED_VALUES // views.reading.codes.shape[2]].long()
     histograms = codes.new_zeros(NUM_CODES, codes.shape[1]).scatter_add_(0, codes, codes.new_ones(()).expand_as(codes))
-    for shape in shapes_of_codes(histograms.T).permute(2, 1, 0) * len(codes) ** 0.5:
+    for shape in (
+        shapes_of_codes(histograms.T).permute(2, 1, 0)[: None if is_exact else _SMOOTH_SHAPES] * len(codes) ** 0.5
+    ):
         yield Block(shape.contiguous().gather(0, codes)[None], [codes.shape[1]])
 
 
-def _squared_differences(
-    features: Tensor, widths: list[int], cells: Tensor, num_cells: int, contents: Tensor, signs: Tensor, weights: Tensor
-) -> Tensor:
-    """In shape (statistics, permutations): the sum of each group's squares, and over all rows also its squared sum."""
-    (holders, rows, counts), weights = contents[:, contents[1] < len(features)], weights[: len(features)]
+def _squared_differences(features: Tensor, widths: list[int], cells: Tensor, num_cells: int, deals: _Deals) -> Tensor:
+    """In shape (statistics, deals): the sum of each kind's squares, and over all rows also its squared sum."""
+    is_held, signs, weights = deals.rows < len(features), deals.signs, deals.weights[: len(features)]
+    holders, rows, amounts = deals.holders[is_held], deals.rows[is_held], deals.amounts[is_held]
     # One sum of features for each cell and each hand that holds rows there.
     places, order = (cells[rows] * len(signs) + holders).sort(stable=True)
     occupied = places.unique_consecutive()
     starts = torch.searchsorted(places, occupied)
-    sums = embedding_bag(rows[order], features, starts, mode="sum", per_sample_weights=counts[order].to(signs))
+    sums = embedding_bag(rows[order], features, starts, mode="sum", per_sample_weights=amounts[order])
     sizes = (occupied // len(signs)).bincount(minlength=num_cells).tolist()
     scales = (1 + linalg.group_squares(features, cells, num_cells, weights)).rsqrt()
 

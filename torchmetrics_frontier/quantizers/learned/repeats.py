@@ -1,100 +1,84 @@
-"""Rows that occur very often. No fit may score a row by its own copies, so it would miss a collapse.
+"""The expert for rows whose copies are independent draws: those of discrete data, and those of a collapse.
 
-The copies of such a *frequent* row are taken for independent draws, each with its own fold and noise.
+No other expert looks at single rows, so without it blur would hide a collapse that is plain to see.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchmetrics_frontier.data.hashing import Keys, find, occurrences, scramble
+from torchmetrics_frontier.data.hashing import find, priorities
 from torchmetrics_frontier.quantizers.learned.experts import Scorer, by_side
-from torchmetrics_frontier.quantizers.learned.folds import Balance, Seats, without_each_fold
+from torchmetrics_frontier.quantizers.learned.folds import NUM_FOLDS, Balance, Seats, folds_of, without_each_fold
 from torchmetrics_frontier.quantizers.learned.geometry import Geometry, Views, chances
 from torchmetrics_frontier.quantizers.sampling import Sample
 
-#: Fewer copies of a row also come of resampling a data set, and are too few for a cell.
-_MIN_REPEATS = 10
-#: A generator has collapsed if such rows make up so many times as much of its samples as of the real ones.
-_COLLAPSE = 2.0
-#: Under blur, rows are compared with at most so many frequent ones, and under at least this variance of noise.
+#: Under blur, rows are compared with at most so many repeated ones, and under at least this variance of noise.
 MOST_COMPARED, _LEAST_NOISE = 2048, 4.0**-8
 
 
-def are_frequent(sample: Sample, num_cells: int) -> NDArray[np.bool_]:
-    """Rows that would fill a k-means cell, all that are repeated in a collapse, or all if they are that few.
-
-    Real rows are often repeated on purpose, say once for each of an image's captions.
-    """
-    pooled, sizes = sample.counts.sum(0), np.array([rows.size for rows in sample.sets.values()])
-    if sample.is_complete and len(pooled) <= num_cells:
-        return np.ones(len(pooled), np.bool_)
-    is_repeated = pooled >= _MIN_REPEATS
-    real_share, fake_share = sample.counts @ is_repeated / sizes
-    return np.asarray(is_repeated & ((fake_share > _COLLAPSE * real_share) | (pooled >= sizes.sum() / num_cells)))
+def are_repeated(sample: Sample) -> NDArray[np.bool_]:
+    return sample.sets["real"].groups.are_repeated(sample.keys)
 
 
-def mean_repeats(sample: Sample, is_frequent: NDArray[np.bool_]) -> float:
-    """How often a row occurs on its side, on average over the rows that are not frequent. Its copies count as one."""
-    counts = sample.counts[:, ~is_frequent]
-    return float(max(1, np.square(counts).sum() / max(1, counts.sum())))
-
-
-def with_copies_apart(sample: Sample, is_frequent: NDArray[np.bool_]) -> Keys:
-    """The keys of this rank's real and then fake rows, where each copy of a frequent row on any rank has its own."""
-    shards, frequent, world = (
-        [rows.shard for rows in sample.sets.values()],
-        np.sort(sample.keys[is_frequent]),
-        sample.world,
-    )
-    if not len(frequent):
-        return np.concatenate([shard.keys for shard in shards])
-    by_rank = np.array(world.gather(lambda: [shard.count(frequent) for shard in shards]))
-    keys = []
-    for side, (shard, earlier) in enumerate(zip(shards, by_rank[: world.rank].sum(0), strict=True)):
-        index = find(frequent, shard.keys)
-        copy = 2 * (np.append(earlier, 0)[index] + occurrences(shard.keys)) + side
-        keys.append(np.where(index < len(frequent), shard.keys ^ scramble(copy.astype(np.uint64)), shard.keys))
-    return np.concatenate(keys)
+def with_copies_merged(sample: Sample) -> Sample:
+    """Copies in a collapse that differ by rounding or in their conditions become one row, as exact ones are."""
+    groups = sample.sets["real"].groups
+    index = find(groups.collapsed, sample.keys)
+    places = np.flatnonzero(index < len(groups.collapsed))
+    _, firsts, classes = np.unique(groups.originals[index[places]], return_index=True, return_inverse=True)
+    if len(firsts) == len(places):
+        return sample
+    counts = sample.counts.copy()
+    counts[:, places] = 0
+    counts[:, places[firsts]] = [np.bincount(classes, side) for side in sample.counts[:, places]]
+    return replace(sample, counts=counts).only(counts.sum(0) > 0)
 
 
 @dataclass(frozen=True)
-class FrequentRows:
-    """An expert: the log ratio of the sides' counts, averaged over the frequent rows that a blurred one may be.
+class RepeatedRows:
+    """The log ratio of the sides' counts, averaged over the repeated rows that a blurred one may be.
 
-    `log_shares` has an entry for each of the `points`, and a last one for all other rows.
+    `log_shares` has an entry for each of the `points`, and a last one for all other rows. The first copy in a collapse
+    is as good a sample as any, so `known_shares` hide the point from that copy's fold.
     """
 
     geometry: Geometry
     points: Tensor
     log_shares: Tensor
+    known_shares: Tensor
 
     @classmethod
-    def of(cls, geometry: Geometry, columns: Tensor, sample: Sample, is_frequent: NDArray[np.bool_]) -> "FrequentRows":
-        counts = sample.counts.sum(0) * is_frequent
-        chosen = np.argsort(-counts, kind="stable")[: min(MOST_COMPARED, is_frequent.sum())]
+    def of(cls, geometry: Geometry, columns: Tensor, sample: Sample, seed: int) -> "RepeatedRows":
+        groups, counts = sample.sets["real"].groups, sample.counts.sum(0) * are_repeated(sample)
+        chosen = np.argsort(-counts, kind="stable")[: min(MOST_COMPARED, np.count_nonzero(counts))]
         others = sum(rows.size for rows in sample.sets.values()) - counts[chosen].sum()
         points = columns[torch.from_numpy(chosen).to(columns.device)] @ geometry.axes
-        return cls(geometry, points, torch.from_numpy(np.log(np.append(counts[chosen], others + 1e-9))).to(points))
+        log_shares = np.log(np.append(counts[chosen], others + 1e-9))
+        of_originals = np.where(groups.has_original, folds_of(priorities(groups.originals, seed)), -1)
+        folds = np.append(of_originals, -1)[find(groups.collapsed, sample.keys[chosen])]
+        is_hidden = np.append(folds, -1) == np.arange(NUM_FOLDS)[:, None]
+        both = torch.from_numpy(np.vstack([log_shares, np.where(is_hidden, -np.inf, log_shares)])).to(points)
+        return cls(geometry, points, both[0], both[1:, None])
 
     def sums(self, views: Views, seats: Seats) -> Sequence[Tensor]:
-        return [by_side(seats) @ self._posterior(views)]
+        return [by_side(seats) @ self._posterior(views, self.log_shares)]
 
     def fit(self, sums: Sequence[Tensor], balance: Balance) -> Scorer:
         counts = without_each_fold(sums[0]).clamp(min=0)
         sizes = balance.total(counts) + 0.5
         contrasts = (balance.difference(counts) / sizes).clamp(-0.999, 0.999)[..., None]
-        return lambda views: (self._posterior(views) @ contrasts).atanh()
+        return lambda views: (self._posterior(views, self.known_shares) @ contrasts).atanh()
 
-    def _posterior(self, views: Views) -> Tensor:
+    def _posterior(self, views: Views, log_shares: Tensor) -> Tensor:
         rows, noise = views.reading.coordinates, max(views.noise, _LEAST_NOISE)
         mixture = self.geometry.mixture.blurred(noise)
         # Log densities, without the part that all have: that of the row under noise alone.
         of_points = (rows @ self.points.T - self.points.square().sum(1) / 2) / noise
         of_others = mixture.logits(rows).logsumexp(2) + rows.square() @ mixture.gains / (2 * noise)
         of_others -= (mixture.spreads / noise).log().sum() / 2
-        return chances(torch.cat([of_points, of_others[..., None]], 2) + self.log_shares)
+        return chances(torch.cat([of_points, of_others[..., None]], 2) + log_shares)

@@ -26,7 +26,8 @@ _NEWTON_STEPS, _ROUNDS_PER_STEP = 6, 2
 class Scale:
     """Standardizes the scores of each level, and puts a 1 before them.
 
-    The geometry fits the rows that it has seen a little better than others, so each of the two kinds has its own mean.
+    A geometry fits the rows that it has seen a little better than others, and two geometries differ a little. So each
+    kind of row has its own mean.
     """
 
     means: Tensor
@@ -35,7 +36,7 @@ class Scale:
     @classmethod
     def fit(cls, scores: Tensor, seats: Seats, world: World) -> "Scale":
         def sums() -> dict[str, Tensor]:
-            weights = (torch.stack([1 - seats.is_seen, seats.is_seen], 1) * seats.weights[:, None]).flatten(2)
+            weights = (torch.stack([1 - seats.kinds, seats.kinds], 1) * seats.weights[:, None]).flatten(2)
             flat = scores.flatten(1, 2)
             return {
                 "counts": weights.sum(2, keepdim=True),
@@ -49,8 +50,8 @@ class Scale:
         return cls(means, variances.sqrt().clamp(min=1e-15))
 
     def __call__(self, scores: Tensor, seats: Seats, levels: slice = slice(None)) -> Tensor:
-        unseen, seen = self.means[levels, :, None, None].unbind(1)
-        offsets = (scores - unseen).addcmul_(seats.is_seen[..., None], unseen - seen)
+        first, second = self.means[levels, :, None, None].unbind(1)
+        offsets = (scores - first).addcmul_(seats.kinds[..., None], first - second)
         return pad(offsets.div_(self.deviations[levels, None, None]).clamp_(-_CLIP, _CLIP), (1, 0), value=1.0)
 
 
