@@ -269,6 +269,12 @@ def real_data(trials: int) -> None:
             warnings.simplefilter("always", FrontierWarning)
             values = np.mean([[float(fed(*sides).compute()), sharp(sides)] for sides in draws(case, 5)], 0)
         row(name, *(f"{value:.4f}" for value in values), f"{len(caught) // 2} of 5")
+    if cases.GPT2_FEATURES:
+        table("WikiText, continued by people and by GPT-2 XL", "value", "sharp", "coarse")
+        human, model = map(torch.from_numpy, cases.gpt2_features())
+        for name, ids in (("without ids", None), ("with the prompts as ids", torch.arange(len(human)))):
+            report = fed(Side(human, group=ids), Side(model, group=ids)).report()
+            row(name, f"{report.value:.4f} ± {report.stderr:.4f}", f"{report.sharp:.4f}", f"{report.coarse:.4f}")
 
 
 PARTS = {

@@ -232,7 +232,7 @@ class Space:
 
 
 def _squares(points: Tensor, others: Tensor) -> Tensor:
-    return linalg.as_queries(points, points.dtype) @ linalg.as_targets(others, points.dtype)
+    return others.square().sum(1).addmm(points, others.T, alpha=-2).add_(points.square().sum(1, keepdim=True))
 
 
 def _radii(squares: NDArray[np.floating], is_on_side: Mask, ranks: Integers) -> Floats:

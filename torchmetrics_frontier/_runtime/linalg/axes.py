@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from torchmetrics_frontier._runtime.linalg.products import product
+
 #: Power steps pay from this rank on, and give about this share of their axes accurately.
 _MIN_POWER_RANK, _TRUSTED_SHARE = 128, 0.8
 
@@ -18,9 +20,9 @@ def principal_axes(rows: Tensor, dtype: torch.dtype, share: float = 1.0) -> tupl
     tall = rows.T if is_wide else rows
     gram = tall.new_zeros(tall.shape[1], tall.shape[1], dtype=dtype)
     for block in tall.split(4096):
-        converted = block.to(dtype)
-        for start in range(0, len(gram), 128):  # `eigh` reads only the lower triangle
-            gram[start:, start : start + 128] += converted[:, start:].T @ converted[:, start : start + 128]
+        lines = block.T.to(dtype).contiguous()
+        for start in range(0, len(gram), 256):  # `eigh` reads only the lower triangle
+            gram[start:, start : start + 256] += product(lines[start:], lines[start : start + 256].T)
     squares, axes = _descending(gram.double()) if share == 1 else _leading(gram.double(), share)
     if is_wide:
         axes = torch.nn.functional.normalize(rows.T @ axes.to(rows.dtype), dim=0)
