@@ -44,6 +44,7 @@ bench-sensitivity: $(VENV)/with-bench
 	$(BENCH).ladders
 	$(BENCH).differences
 	$(BENCH).conditions
+	$(BENCH).groups
 
 bench-copies: $(VENV)/with-bench
 	$(BENCH).copies $(ARGS)

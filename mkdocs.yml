@@ -48,6 +48,7 @@ nav:
       - Diffusion with EMA: recipes/diffusion.md
       - Language models: recipes/language-models.md
       - Restoration: recipes/restoration.md
+      - Video and time series: recipes/video-and-series.md
       - Tables: recipes/tables.md
       - Trainer and Accelerate: recipes/hugging-face.md
       - Moving from FID: recipes/from-fid.md
@@ -56,6 +57,7 @@ nav:
       - Choosing and reading: guide.md
       - Comparing models: comparing.md
       - Conditions and copies: conditions-and-copies.md
+      - Rows that belong together: groups.md
       - Features: features.md
       - Lightning: lightning.md
       - GILBO: gilbo.md

@@ -41,6 +41,16 @@ def test_rounding_is_no_finding_without_blur_either(name):
     assert sharp(drawn(cases.PERFECT[name])) < 0.005
 
 
+@pytest.mark.parametrize(
+    "normalize",
+    [lambda x: (x.bfloat16() - 0.3) / 0.37, lambda x: (x.half() - 0.3) / 0.37, lambda x: x * (1 / 0.37) - 0.3 / 0.37],
+    ids=["in bfloat16", "in float16", "in another order"],
+)
+def test_the_same_arithmetic_with_other_rounding_is_no_finding(normalize):
+    real, fake = drawn(cases.digits(normalize, 0, 1))
+    assert sharp((Side((real.rows - 0.3) / 0.37), fake)) < 0.01
+
+
 def test_a_fault_still_shows_at_the_coarser_precision_and_in_tiny_units():
     real, fake = normal(2, 2000, 4)
     assert SHARP.expected(real, (fake + 0.5).bfloat16()) == pytest.approx(cases.TRUTH, abs=0.03)

@@ -158,6 +158,19 @@ def test_conditions(on_device, kind_of_condition):
     assert_agrees_with_the_cpu(on_device, task)
 
 
+@pytest.mark.parametrize("how", ["ids", "pairs", "a collapse", "half precision"])
+def test_rows_that_belong_together(on_device, how):
+    def task(device):
+        real, other = normal(2, 300, 20).to(device)
+        fake = {"pairs": real + 0.1 * other, "a collapse": other[:100].repeat(3, 1), "ids": other}.get(how)
+        metric, ids = FrontierIntegral().to(device), torch.arange(300).to(device) // 3 if how == "ids" else None
+        metric.update(real.relu(), True, group=ids)
+        metric.update(other.clamp(min=1e-12).bfloat16() if fake is None else fake.relu() + 0.1, False, group=ids)
+        return metric.report().value
+
+    assert_agrees_with_the_cpu(on_device, task)
+
+
 def test_float64_tables_from_the_host(on_device):
     def task(device):
         real, fake = (pd.DataFrame(rows.double().numpy() + 1.7e9) for rows in FI.data())

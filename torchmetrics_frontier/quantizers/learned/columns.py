@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import hardshrink, pad
+from torch.nn.functional import pad
 
 from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier.data.rows import Integers
+from torchmetrics_frontier.quantizers.learned.rounding import Snapping
 
 #: Columns are judged by so many rows: at least enough for a 99th percentile, and more if there are few columns.
 _FEWEST_PROBED, _MOST_PROBED, _PROBED_VALUES = 512, 8192, 2**17
@@ -26,15 +26,13 @@ _FEWEST_SLOTS, _MOST_SLOTS, _ALL_SLOTS = 64, 2048, 2**16
 _MOST_CODED = 4096
 #: A column that is so many times as narrow as the widest is taken to have other units.
 _OTHER_UNITS = 100.0
-#: So many rows with values that vanish beside the others, all on one side, show a floor that stands for 0.
-_ROWS_TO_SHOW_A_FLOOR = 8
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """x ↦ factor·(x − mean), clipped, in units of the radius. Values up to the `floor` are first set to 0."""
+    """x ↦ factor·(x − mean), clipped, in units of the radius. Any `snapping` comes first."""
 
-    floor: float
+    snapping: Snapping | None
     lowest: Tensor
     highest: Tensor
     mean: Tensor
@@ -42,9 +40,9 @@ class Scaling:
     deviations: Tensor
 
     @classmethod
-    def fit(cls, rows: Tensor, radius: float, floor: float = 0.0) -> "Scaling":
-        rows = hardshrink(rows, floor) if floor else rows
-        probed = _probe(rows)[:_FEWEST_PROBED].T.double().contiguous()
+    def fit(cls, rows: Tensor, radius: float, snapping: Snapping | None = None) -> "Scaling":
+        rows = snapping(rows) if snapping else rows
+        probed = probe(rows)[:_FEWEST_PROBED].T.double().contiguous()
         centre = linalg.quantile(probed[:, :63].T, 0.5)
         gaps = (probed - centre[:, None]).abs()
         largest = gaps.topk(1 + gaps.shape[1] // 10).values
@@ -58,7 +56,7 @@ class Scaling:
         factors = torch.where(farthest > 0, scaled / deviations, 0).clamp(max=torch.finfo(torch.float32).max)
         lowest, highest = (centre + _FARTHEST * sign * deviations for sign in (-1, 1))
         mean = probed.T.clamp(lowest, highest).mean(0)
-        return cls(floor, *(part.float() for part in (lowest, highest, mean, factors, deviations)))
+        return cls(snapping, *(part.float() for part in (lowest, highest, mean, factors, deviations)))
 
     @property
     def spreads(self) -> Tensor:
@@ -67,16 +65,8 @@ class Scaling:
 
     def __call__(self, rows: Tensor) -> Tensor:
         """It overwrites `rows`."""
-        rows = hardshrink(rows, self.floor) if self.floor else rows
+        rows = self.snapping(rows) if self.snapping else rows
         return rows.clamp_(self.lowest, self.highest).sub_(self.mean).mul_(self.factors)
-
-
-def floor_of(rows: Tensor, counts: Integers) -> float:
-    """The size below which values stand for 0, as after `clamp(min=1e-12)` of one side. Without such values it is 0."""
-    sizes = np.abs(rows[: max(8 * _ROWS_TO_SHOW_A_FLOOR, _PROBED_VALUES // rows.shape[1])].cpu().numpy())
-    floor = float(np.finfo(np.float32).eps * min(1.0, sizes.mean(dtype=np.float64)))
-    fewer, more = np.sort(counts[:, : len(sizes)].clip(max=1) @ ((sizes > 0) & (sizes < floor)).any(1))
-    return floor if more >= _ROWS_TO_SHOW_A_FLOOR * (1 + 4 * fewer) else 0.0
 
 
 @dataclass(frozen=True)
@@ -96,7 +86,7 @@ class Coding:
     @classmethod
     def fit(cls, columns: Tensor) -> "Coding":
         stride = -(-columns.shape[1] // _MOST_CODED)
-        ordered = _probe(columns[:, ::stride]).T.contiguous().sort(1).values
+        ordered = probe(columns[:, ::stride]).T.contiguous().sort(1).values
         (width, length), slots = ordered.shape, Slots.fit(ordered[:, 0], ordered[:, -1])
         index, places = slots(ordered.T).T % slots.count, torch.arange(length, device=ordered.device)
         is_first = pad(ordered[:, 1:] != ordered[:, :-1], (1, 0))
@@ -178,5 +168,5 @@ def lies_in_small_columns(codes: Tensor, counts: Integers, deviations: Tensor) -
     return bool(evidence[is_small].sum() >= evidence[~is_small].sum())
 
 
-def _probe(rows: Tensor) -> Tensor:
+def probe(rows: Tensor) -> Tensor:
     return rows[: min(_MOST_PROBED, max(_FEWEST_PROBED, _PROBED_VALUES // rows.shape[1]))]

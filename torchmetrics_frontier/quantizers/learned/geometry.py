@@ -1,6 +1,6 @@
 """Views of the rows, fitted on a bounded sample in which the sides are pooled. So they also serve an exact test.
 
-Only the scaling of the columns knows of the sides, through any floor and the real rows' radius.
+Only the scaling of the columns knows of the sides, through their rounding and the real rows' radius.
 """
 
 from collections.abc import Sequence

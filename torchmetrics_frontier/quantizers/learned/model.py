@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchmetrics_frontier.data.hashing import Keys
 from torchmetrics_frontier.quantizers.learned.classifiers import Examples
-from torchmetrics_frontier.quantizers.learned.columns import Scaling, floor_of
+from torchmetrics_frontier.quantizers.learned.columns import Scaling, probe
 from torchmetrics_frontier.quantizers.learned.conditions import Dependence
 from torchmetrics_frontier.quantizers.learned.experts import (
     Counts,
@@ -22,6 +22,7 @@ from torchmetrics_frontier.quantizers.learned.folds import Balance
 from torchmetrics_frontier.quantizers.learned.geometry import Geometry, Reading, Views
 from torchmetrics_frontier.quantizers.learned.histograms import Histograms
 from torchmetrics_frontier.quantizers.learned.repeats import MOST_COMPARED, RepeatedRows, are_repeated
+from torchmetrics_frontier.quantizers.learned.rounding import Snapping
 from torchmetrics_frontier.quantizers.protocol import Plan
 from torchmetrics_frontier.quantizers.sampling import Sample
 
@@ -55,7 +56,8 @@ class Model:
         """From the sample's `rows`, which it overwrites, and the `names` of their groups."""
         layout, generator = sample.sets["real"].layout, plan.generator(2)
         samples, conditions = rows.tensor_split([layout.sample_width], 1)
-        scaling = Scaling.fit(samples, radius, floor_of(samples, sample.counts))
+        precision = sample.sets["real"].frame.precision or torch.float32
+        scaling = Scaling.fit(samples, radius, Snapping.fit(probe(samples), sample.counts, precision))
         columns, num_repeated = scaling(samples.contiguous()), int(are_repeated(sample).sum())
         geometry = Geometry.fit(columns, scaling, generator)
 
