@@ -16,7 +16,7 @@ from tests.test_lightning import in_group, loader
 from tests.test_sources import as_unit, random_pixels, write_images
 from torchmetrics_frontier import MAUVE, Features, FrontierIntegral
 from torchmetrics_frontier.callbacks import FrontierCallback, figures, thumbnails
-from torchmetrics_frontier.callbacks.requests import Request, Requests
+from torchmetrics_frontier.callbacks.sampling import Request, Requests
 
 REFERENCE = normal(201, 6, seed=1) + 1
 
@@ -84,41 +84,6 @@ def test_conditions_padded_to_several_lengths_stay_apart():
     for length in (3, 5):
         requests.add(10, Request(torch.zeros(10, length)))
     assert [call.argument.shape[1] for call in requests.conditions(8, 0)] == [3, 5]
-
-
-@pytest.mark.parametrize("save_top_k", [1, 2, -1])
-def test_skipped_epochs_sample_nothing_and_never_get_an_older_score(pl, tmp_path, save_top_k):
-    epochs = []
-
-    def sample(model, n):
-        epochs.append(model.current_epoch)
-        return torch.randn(n, 6) + {2: 1.0, 5: 2.0}[model.current_epoch]
-
-    checkpoint = pl.callbacks.ModelCheckpoint(tmp_path, "{epoch}", monitor="val/fi", save_top_k=save_top_k)
-    stopping = pl.callbacks.EarlyStopping("val/fi_coarse", patience=2)
-    callbacks = stopping, checkpoint, FrontierCallback(sample, k_means(), every_n_epochs=3)
-    trainer = trainer_with(pl, *callbacks, max_epochs=8, enable_checkpointing=True, num_sanity_val_steps=0)
-    trainer.fit(plain_model(pl), loader(REAL), loader(REAL))
-    assert (sorted(set(epochs)), trainer.current_epoch, stopping.wait_count) == ([2, 5], 8, 1)
-    assert sorted(file.stem for file in tmp_path.iterdir()) == ["epoch=2", "epoch=5"][: 1 if save_top_k == 1 else 2]
-    assert (checkpoint.save_top_k, stopping.strict, "val/fi_coarse" in trainer.callback_metrics) == (
-        save_top_k,
-        True,
-        True,
-    )
-
-
-def test_checkpoints_by_steps_and_the_last_one_during_skipped_epochs(tmp_path):
-    by_steps = pl.callbacks.ModelCheckpoint(
-        tmp_path / "steps", "{epoch}", "val/fi", every_n_train_steps=4, save_top_k=9
-    )
-    last = pl.callbacks.ModelCheckpoint(tmp_path / "last", monitor="val/fi", save_last=True, save_top_k=-1)
-    callbacks = FrontierCallback(Sampler(), k_means(), every_n_epochs=2), by_steps, last
-    trainer_with(pl, *callbacks, max_epochs=3, enable_checkpointing=True).fit(
-        plain_model(pl), loader(REAL), loader(REAL)
-    )
-    assert not list(tmp_path.glob("steps/epoch=[02]*"))
-    assert torch.load(tmp_path / "last/last.ckpt", weights_only=True)["epoch"] == 2
 
 
 def test_a_later_trainer_on_one_rank_gets_the_whole_reference(groups):

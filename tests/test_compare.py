@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from tests.kinds import FI, TWO_SAMPLE, normal, noted
 from tests.test_sources import as_unit, random_pixels, write_images
@@ -278,3 +280,63 @@ def test_a_model_that_cannot_be_scored_fails_after_the_table(shell):
 def test_help_has_examples():
     output = subprocess.check_output([sys.executable, "-m", "torchmetrics_frontier", "compare", "--help"], text=True)
     assert "torchmetrics-frontier compare val.npz" in output
+
+
+def value_of(shell, line):
+    status, output, errors = shell(f"compare {line} --json -")
+    assert (status, errors) == (0, "")
+    return value_in(output, line.split()[1])
+
+
+def grey_folder(name, levels):
+    Path(name).mkdir()
+    for index, image in enumerate(levels):
+        Image.fromarray(image).save(f"{name}/{index:03}.tif")
+
+
+@pytest.mark.parametrize(("dtype", "black", "white"), [("uint16", 0, 4095), ("int32", -1000, 400), ("float32", 0, 80)])
+def test_a_value_range_holds_for_deep_files_and_grey_arrays(shell, dtype, black, white):
+    levels = np.random.default_rng(0).integers(black, white, (60, 8, 8)).astype(dtype)
+    grey_folder("deep", levels)
+    np.save("deep.npy", levels)
+    for source in ("deep", "deep.npy"):
+        assert shell(f"extract {source} out.npz --model none --value-range {black} {white}")[0] == 0
+        assert Features.load("out.npz").rows[:, 0].numpy() == pytest.approx(
+            (levels - black) / (white - black), abs=1e-6
+        )
+
+
+@pytest.mark.parametrize("shape", [(64, 1, 1), (10, 5, 3), (20, 6), (1, 1, 32)])
+def test_features_motions_and_series_are_rows_in_a_shell(shell, shape):
+    real, fake = normal(2, 60, *shape)
+    np.save("real.npy", real)
+    np.save("fake.npy", fake + 0.5)
+    assert value_of(shell, "real.npy fake.npy") == FI.expected(real, fake + 0.5)
+
+
+def test_floats_with_their_channels_last_and_grey_arrays_stand_beside_a_folder(shell, tmp_path):
+    np.save("last.npy", random_pixels(60, 1) / np.float32(255))
+    (tmp_path / "vit").mkdir()
+    vision_model("vit", tmp_path / "vit")
+    for model in ("none", "vit"):
+        assert value_of(shell, f"real last.npy --model {model}") == pytest.approx(
+            value_of(shell, f"real out/a --model {model}"), abs=1e-3
+        )
+    grey = random_pixels(63, 1)[..., 0]
+    grey_folder("grey", grey)
+    np.save("grey.npy", grey)
+    assert value_of(shell, "real grey.npy --model none --batch-size 3") == value_of(shell, "real grey --model none")
+
+
+def test_each_kind_of_archive_gets_its_field(shell):
+    np.savez("real.npz", REAL, np.arange(1000))
+    np.savez("fake.npz", samples=LATENTS, labels=np.arange(1000))
+    status, _, errors = shell("compare real.npz fake.npz --field samples")
+    assert (status, "real.npz" in errors, "`--field`" in errors) == (1, True, True)
+    assert value_of(shell, "real.npz fake.npz --field samples --field arr_0") == FI.expected(REAL, LATENTS)
+
+
+def test_images_of_mixed_sizes_are_named_in_a_shell(shell):
+    Image.new("RGB", (9, 9)).save("real/odd.png")
+    for size in (32, 60):
+        assert "odd.png" in shell(f"compare real out/a --model none --batch-size {size}")[2]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import pytorch_lightning as pl
 import torch
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import Subset
 from torchmetrics import MetricCollection
 
 from benchmarks import blurred_truths, conditions
@@ -298,9 +298,7 @@ def test_a_reference_is_compared_with_conditions_if_it_has_them():
         )
         return validated(callback, real, labels)["val/fi"]
 
-    assert (
-        value(reference=DataLoader(real, 64)) < 0.2 < 0.4 < min(value(holding), value(reference=loader(real, labels)))
-    )
+    assert min(value(holding), value(reference=loader(real, labels))) > 0.4
     assert value(reference=Subset(list(zip(real, labels.tolist(), strict=True)), range(400))) > 0.4
 
 

@@ -1,8 +1,10 @@
 """The extractors on tiny random models from a folder, and on pretrained ones where marked."""
 
+import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,8 +17,9 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from benchmarks import cases
 from tests.kinds import FI, normal
 from tests.tiny_models import PATCHES, PHOTO, saved, text_model, vision_model
-from torchmetrics_frontier import Features
+from torchmetrics_frontier import Features, compare
 from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
+from torchmetrics_frontier.extractors.pooling import Pooling
 from torchmetrics_frontier.extractors.preprocessing import UsualSteps
 
 CROPS = [PHOTO, PHOTO[:, :301, :123], PHOTO[:, 200:228, 200:228]]
@@ -279,6 +282,43 @@ def test_sentence_models_pool_as_they_declare(tmp_path, settings, pool):
 def test_sentence_models_with_other_steps_are_refused_by_name(tmp_path, options, named):
     with pytest.raises(ValueError, match=named):
         TextFeatures(text_model("sentences", tmp_path, **options))
+
+
+@pytest.mark.parametrize("absent", [None, "modules.json", "Pooling/config.json", "sentence_bert_config.json"])
+def test_a_partly_cached_sentence_model_is_never_pooled_in_another_way(tmp_path, monkeypatch, absent):
+    repository, commit = tmp_path / "models--lab--sentences", "0" * 40
+    (snapshot := repository / "snapshots" / commit).mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    (snapshot / "sentence_bert_config.json").write_text('{"max_seq_length": 6}')
+    expected = Pooling.of(text_model("sentences", snapshot), ["BertModel"])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    if absent is None:
+        assert Pooling.of("lab/sentences", ["BertModel"]) == expected == Pooling("mean", True, 6)
+        return
+    (snapshot / absent).unlink()
+    with pytest.raises(ValueError, match=f"lab/sentences.*{absent}.*online"):
+        Pooling.of("lab/sentences", ["BertModel"])
+
+
+@pytest.mark.parametrize("change", [{"image_mean": [0.1] * 3}, {"resample": 0}, {"do_normalize": False}, "bfloat16"])
+def test_the_same_weights_with_other_pixels_or_precision_are_refused(tmp_path, change):
+    extractor, images = ImageFeatures(vision_model("vit", tmp_path)), torch.rand(12, 3, 16, 16)
+    Features.extract(images, extractor).save(tmp_path / "saved.npz")
+    if change != "bfloat16":
+        settings = tmp_path / "preprocessor_config.json"
+        settings.write_text(json.dumps(json.loads(settings.read_text()) | change))
+    other = ImageFeatures(tmp_path).to(torch.bfloat16 if change == "bfloat16" else torch.float32)
+    with pytest.raises(ValueError, match=r"processor=.*precision=.*processor=.*precision="):
+        compare(tmp_path / "saved.npz", {"new": images}, feature=other)
+
+
+def test_features_that_were_saved_without_their_processor_still_compare(tmp_path):
+    extractor = ImageFeatures(vision_model("vit", tmp_path))
+    replace(extractor.description, settings=()).require_like(extractor.description, "", "")
+    with pytest.raises(ValueError, match="different extractors"):
+        replace(extractor.description, settings=(), weights="0").require_like(extractor.description, "", "")
 
 
 @pytest.mark.hub

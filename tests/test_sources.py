@@ -20,6 +20,7 @@ from tests.tiny_models import PHOTO, text_model, vision_model
 from torchmetrics_frontier import Features, FrontierIntegral
 from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
+from torchmetrics_frontier.extractors.pixels import RGBPixels
 
 ROWS = normal(50, 6)
 PIXELS = PHOTO[:, 200:216, 300:324].contiguous()
@@ -81,7 +82,7 @@ def test_every_source_in_memory_gives_its_rows(source, feature):
 def test_batches_that_are_lists_of_vectors_are_never_read_as_fields():
     assert Features.extract(batch.tolist() for batch in ROWS.split(9)).rows.equal(ROWS.double())
     for source in (map(list, ROWS.split(9)), DataLoader(ROWS.tolist(), 9), DataLoader(ROWS[:, :2].tolist(), 9)):
-        with pytest.raises(ValueError, match="may be samples, their columns or fields"):
+        with pytest.raises(ValueError, match="columns"):
             Features.extract(source)
 
 
@@ -89,7 +90,7 @@ def test_single_samples_are_never_read_as_batches():
     loaders = DataLoader(ROWS, None), DataLoader(TensorDataset(ROWS, torch.arange(50)), None)
     plain = iter(ROWS.tolist()), pd.DataFrame(ROWS.int().numpy()).itertuples(index=False)
     for source in (iter(ROWS), *loaders, *plain, iter(random_pixels(9)), iter(as_unit(random_pixels(9)))):
-        with pytest.raises(ValueError, match="may be a single sample"):
+        with pytest.raises(ValueError, match=r"may be (a single|the columns of one) sample"):
             Features.extract(source)
     assert Features.extract(DataLoader(ROWS[:, 0], 7)).rows.equal(ROWS[:, 0])
     assert Features.extract(iter([[3, 1], [2]])).rows.tolist() == [3, 1, 2]
@@ -117,7 +118,7 @@ def test_a_tuple_of_numbers_is_one_sample():
     dataset = Subset([(1, *row) for row in ROWS.tolist()], range(50))
     assert Features.extract(dataset).rows[:, 1:].equal(ROWS.double())
     assert Features.extract(dataset, field=2).rows.equal(ROWS[:, 1].double())
-    with pytest.raises(ValueError, match="their columns"):
+    with pytest.raises(ValueError, match="columns of one sample"):
         Features.extract(DataLoader(dataset, 7))
 
 
@@ -271,6 +272,55 @@ def test_16_bit_images_keep_their_levels(tmp_path, suffix):
     assert Features.extract(tmp_path).rows[0].numpy() == pytest.approx(np.stack([levels / 65535] * 3))
 
 
+@pytest.mark.parametrize(("dtype", "low"), [(np.int16, -850), (np.int32, -850), (np.int32, 70_000), (np.float32, 200)])
+def test_deep_images_outside_their_range_need_one(tmp_path, dtype, low):
+    levels = (np.arange(64).reshape(8, 8) + low).astype(dtype)
+    Image.fromarray(levels).save(tmp_path / "a.tif")
+    with pytest.raises(ValueError, match=rf"a\.tif run from {low} .*value_range"):
+        Features.extract(tmp_path)
+    rows = Features.extract(tmp_path, RGBPixels((low, low + 100))).rows
+    assert rows[0, 0].numpy() == pytest.approx(np.arange(64).reshape(8, 8) / 100)
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png", "webp", "tif"])
+def test_an_image_of_several_frames_is_refused(tmp_path, suffix):
+    PICTURE.save(tmp_path / f"a.{suffix}", save_all=True, append_images=[Image.new("RGB", PICTURE.size)])
+    with pytest.raises(ValueError, match=rf"a\.{suffix}.*several frames"):
+        Features.extract(tmp_path)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_ink_on_a_transparent_ground_is_seen(tmp_path, mode):
+    def ink(level):
+        pixels = np.full((8, 8, 4), level, np.uint8)
+        pixels[..., 3] = 255 * np.eye(8)
+        image = Image.fromarray(pixels)
+        (image.quantize(2) if mode == "P" else image.convert(mode)).save(tmp_path / "a.png")
+        return Features.extract(tmp_path).rows[0, 0]
+
+    assert ink(0).equal(1 - torch.eye(8))
+    with pytest.raises(ValueError, match=r"a\.png is white on a transparent ground"):
+        ink(255)
+
+
+@pytest.mark.parametrize("scale", [lambda x: x / 255, lambda x: x / 127.5 - 1, lambda x: (x / 255).astype(np.float16)])
+def test_bytes_are_never_compared_with_unit_floats(tmp_path, scale):
+    real, fake = random_pixels(100).transpose(0, 3, 1, 2).reshape(2, 50, 3, 8, 8)
+    np.save(tmp_path / "real.npy", real)
+    for compute in (FI.fed(real, scale(fake)).compute, lambda: FI.expected(tmp_path / "real.npy", scale(fake))):
+        with pytest.raises(ValueError, match=r"two scales.*by 255"):
+            compute()
+    assert FI.expected(real, fake.astype(np.float32)) < 0.03
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64, torch.int16])
+def test_an_integer_mask_is_not_read_as_black(dtype):
+    masks = normal(4, 1, 8, 8) > 0
+    with pytest.raises(ValueError, match=r"value_range=\(0, 1\)"):
+        RGBPixels(None)(masks.to(dtype))
+    assert RGBPixels((0, 1))(masks.to(dtype)).equal(RGBPixels(None)(masks))
+
+
 def test_a_photograph_is_turned_as_its_exif_says(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6  # turn it clockwise
@@ -290,7 +340,7 @@ def test_a_broken_image_and_an_empty_folder_are_named(tmp_path):
 def test_images_of_several_sizes_need_a_feature(tmp_path):
     folder = write_images(tmp_path / "images", 2)
     PICTURE.save(folder / "00000a.png")
-    with pytest.raises(ValueError, match=r"\(3, 8, 8\).*\(3, 16, 24\).*`feature`"):
+    with pytest.raises(ValueError, match=r"\(3, 8, 8\).*00000a\.png.*\(3, 16, 24\).*`feature`"):
         Features.extract(folder)
     assert Features.extract(folder, lambda images: images.mean((2, 3))).rows[1].equal((PIXELS / 255).mean((1, 2)))
     signed = ImageFeatures(vision_model("vit", tmp_path), value_range=(-1, 1))
@@ -323,12 +373,20 @@ def test_a_text_file_has_one_text_on_each_line(tmp_path, content):
     assert texts_in(tmp_path / "a.TXT", content) == ["é a\u2028b", "2"]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_carriage_return_within_a_line_splits_no_text(tmp_path, end):
+    assert texts_in(tmp_path / "a.txt", f"a\rb{end}c{end}") == ["a\rb", "c"]
+
+
 @pytest.mark.parametrize(
     ("record", "field"),
     [
         (lambda text: text, None),
         (lambda text: {"id": "7", "text": text}, None),
-        (lambda text: {"length": 3, "story": text}, None),
+        (lambda text: {"length": 3, "story": text}, "story"),
+        (lambda text: {"prompt": "p", "completions": [text, "other"]}, "completions.0"),
+        (lambda text: {"id": "7", "messages": [{"content": "question"}, {"content": text}]}, "messages.-1.content"),
+        (lambda text: {"a.b": text, "a": {"b": "other"}}, "a.b"),
         (lambda text: {"text": "prompt", "completion": text}, "completion"),
     ],
 )
@@ -345,6 +403,12 @@ def test_json_records_give_their_text(tmp_path, record, field):
         ("a.txt", "a".encode("utf-16-le"), "Save it as UTF-8"),
         ("a.txt", "\n", "no texts"),
         ("a.jsonl", '{"prompt": "a", "completion": "b"}', r"Line 1 .*\['prompt', 'completion'\].*`field`"),
+        ("a.jsonl", '{"prompt": "a", "completions": ["b"]}', r"Line 1 .*\['prompt', 'completions'\].*`field`"),
+        ("a.jsonl", '{"id": "a", "messages": [{"content": "b"}]}', r"Line 1 .*messages\.-1\.content"),
+        ("a.jsonl", '{"prompt": "a", "response": null}\n{"prompt": "a", "response": "b"}', "Line 1 .*`field`"),
+        ("a.jsonl", '{"text": ["a"]}', "Line 1 .*Reach into it"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "b \\ud83d"}', r"Line 2 of .*a\.jsonl has half of a character"),
+        ("a.jsonl", '"\\ude00"', "Line 1 .*half of a character"),
         ("a.jsonl", '{"text": "a"}\n\n{"text": null}', "Line 3 .* null"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}', "Line 2 .* no field 'text'"),
         ("a.jsonl", '{"text": "a"}\n{"text": "b', "Line 2 .* not one JSON record"),

@@ -13,10 +13,9 @@ import torch
 
 from torchmetrics_frontier import MAUVE, PRD, DivergenceFrontier, Features, FrontierIntegral, __version__, compare
 from torchmetrics_frontier.data.description import NO_EXTRACTOR, PIXELS, Description
-from torchmetrics_frontier.data.features import holds_features
+from torchmetrics_frontier.data.extracted import holds_features
 from torchmetrics_frontier.data.inputs import Feature
-from torchmetrics_frontier.data.source import Source
-from torchmetrics_frontier.data.sources import open_source
+from torchmetrics_frontier.data.sources import open_path
 from torchmetrics_frontier.extractors.images import DEFAULT_IMAGE_MODEL, ImageFeatures
 from torchmetrics_frontier.extractors.pixels import RGBPixels
 from torchmetrics_frontier.extractors.text import DEFAULT_TEXT_MODEL, TextFeatures
@@ -107,8 +106,18 @@ def _compare(options: argparse.Namespace) -> None:
 
 def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features]:
     """All paths are opened before a model is loaded, and that is checked before anything is extracted."""
-    sources = [open_source(path, path, options.field) for path in paths]
+    sources = [open_path(path, path, options.field or ()) for path in paths]
     saved = {source.name: source.features.extractor for source in sources if source.features is not None}
+    # Arrays that may be images are taken for such if an option or another source says so.
+    are_images = (
+        options.value_range
+        or options.model not in (None, "none")
+        or any(source.kind == "images" for source in sources)
+        or any(description.kind == "ImageFeatures" or description == PIXELS for description in saved.values())
+    )
+    for source in sources:
+        if source.kind == "maybe images":
+            source.kind = "images" if are_images else "rows"
     kinds = {source.kind for source in sources} - {"rows"}
     if len(kinds) > 1:
         raise ValueError("Images cannot be compared with texts.")
@@ -121,12 +130,23 @@ def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features
     has_pictures = PIXELS in saved.values() or any(source.holds_pictures for source in sources)
     as_pixels = feature is None and (options.value_range or has_pictures)
 
-    def extractor_of(source: Source) -> Feature | None:
-        if source.kind == "images" and as_pixels and not source.holds_pictures:
-            return RGBPixels(options.value_range and tuple(options.value_range))
-        return None if source.kind == "rows" else feature
+    feature = RGBPixels(options.value_range and tuple(options.value_range)) if as_pixels else feature
+    extractors = (None if source.kind == "rows" or feature is None else _ChannelsFirst(feature) for source in sources)
+    return [Features.extract(*pair, batch_size=options.batch_size) for pair in zip(sources, extractors, strict=True)]
 
-    return [Features.extract(source, extractor_of(source), batch_size=options.batch_size) for source in sources]
+
+class _ChannelsFirst:
+    """An extractor for arrays from files. Their shapes have been judged whole, so no batch of them is in doubt."""
+
+    def __init__(self, extractor: Feature) -> None:
+        self.extractor, self.description = extractor, Description.of(extractor)
+
+    def __call__(self, samples: Any) -> Any:
+        if isinstance(samples, torch.Tensor) and samples.ndim == 3:
+            samples = samples[:, None]
+        elif isinstance(samples, torch.Tensor) and samples.shape[1] not in (1, 3):
+            samples = samples.permute(0, 3, 1, 2)
+        return self.extractor(samples)
 
 
 def _extractor(kind: str, saved: Description | None, options: argparse.Namespace) -> Feature | None:
@@ -204,8 +224,19 @@ def _add_extraction_options(command: argparse.ArgumentParser) -> None:
     )
     device = "cuda" if torch.cuda.is_available() else "cpu"
     command.add_argument("--device", default=device, help="such as cpu, cuda:1 or mps (default: cuda if there is one)")
-    command.add_argument("--field", help="the key of the text in JSON records, or of the array in a .npz file")
+    command.add_argument(
+        "--field",
+        action="append",
+        help="the key of the array in a .npz file, or of the text in JSON records, such as messages.-1.content; "
+        "with several, each file takes the first that it has",
+    )
     command.add_argument("--max-length", type=int, metavar="N", help="tokens of a text (default: as saved, else 1024)")
-    command.add_argument("--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="of images in arrays")
+    command.add_argument(
+        "--value-range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="of images in arrays, and in files of over 8 bits",
+    )
     command.add_argument("--batch-size", type=int, default=32, metavar="N", help="samples at a time (default: 32)")
     command.add_argument("--traceback", action="store_true", help="show where an error comes from")

@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import FrameType
 from typing import Protocol, TypeVar
 
 _NOT_THE_CALLER = ("torchmetrics_frontier", "contextlib", "torch", "torchmetrics", "lightning", "pytorch_lightning")
@@ -35,9 +36,25 @@ def warn(notes: Sequence[str]) -> None:
     if not notes:
         return
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_CALLER:
+    while frame is not None and _package_of(frame) in _NOT_THE_CALLER:
         frame, level = frame.f_back, level + 1
     warnings.warn(" ".join(notes), FrontierWarning, stacklevel=level)
+
+
+def is_called_by_lightning() -> bool:
+    """Whether the nearest caller outside this package and torchmetrics is Lightning."""
+    frame = inspect.currentframe()
+    while frame is not None and (package := _package_of(frame)) in (
+        "torchmetrics_frontier",
+        "contextlib",
+        "torchmetrics",
+    ):
+        frame = frame.f_back
+    return package in ("lightning", "pytorch_lightning")
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
 @contextmanager

@@ -12,6 +12,8 @@ import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
+from torchmetrics_frontier._runtime.closures import tensors_behind
+
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 #: Inside `plain_float32`, what puts the user's precision of products back.
 _precision_override: ContextVar[ExitStack | None] = ContextVar("precision_override", default=None)
@@ -97,8 +99,10 @@ def call_frozen(function: Callable[[Any], Any], batch: Any, autocast: torch.dtyp
         def adapt(tensor: Tensor) -> Tensor:
             if weight is not None:
                 return tensor.to(weight.dtype if tensor.is_floating_point() else tensor.dtype).to(weight.device)
-            from_autocast = tensor.dtype in HALF_DTYPES and _autocast_devices()
-            return tensor.float() if from_autocast else tensor
+            # Half precision comes from the trainer, unless the function has weights in it.
+            if tensor.dtype not in HALF_DTYPES or any(own.dtype == tensor.dtype for own in tensors_behind(function)):
+                return tensor
+            return tensor.float()
 
         batch = apply_to_collection(batch, Tensor, adapt)
         stack.enter_context(torch.no_grad())

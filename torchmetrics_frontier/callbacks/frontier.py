@@ -1,23 +1,26 @@
 """Adds the metrics to a Lightning run without an edit to the model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any
 
+import torch
 from torch import Tensor
+from torchmetrics import Metric
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.callbacks import strategies
 from torchmetrics_frontier.callbacks.history import History
-from torchmetrics_frontier.callbacks.monitors import Pause
-from torchmetrics_frontier.callbacks.namespaces import Callback
+from torchmetrics_frontier.callbacks.namespaces import Callback, is_a
 from torchmetrics_frontier.callbacks.publisher import Publisher, logged_names, scalars
-from torchmetrics_frontier.callbacks.real_samples import RealSamples
-from torchmetrics_frontier.callbacks.requests import Request
-from torchmetrics_frontier.callbacks.sampler import Sampler
+from torchmetrics_frontier.callbacks.sampling import Request, Sampler
+from torchmetrics_frontier.callbacks.schedule import Progress, placeholders, require_patient_monitors
 from torchmetrics_frontier.callbacks.working_copies import LoaderMetrics, Report, Start
 from torchmetrics_frontier.data.batches import count_samples
+from torchmetrics_frontier.data.fields import batch_has_fields, parts_of, pick, samples_in, untransposed
 from torchmetrics_frontier.data.groups import as_ids
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.sources import open_source
@@ -26,10 +29,13 @@ from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.naming import AnyMetric, by_name
+from torchmetrics_frontier.neighbours.training import TrainingSet
 from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS
 
-_CHECKPOINT_KEY = "frontier_histories"
+_HISTORIES_KEY, _PROGRESS_KEY = "frontier_histories", "frontier_progress"
 _REFERENCE_BATCH_SIZE = 128
+#: One loader's reports and extreme images, by the metric's name.
+Scored = tuple[dict[str, Report], dict[str, list[list[Any]]]]
 
 
 class FrontierCallback(Callback):
@@ -57,10 +63,11 @@ class FrontierCallback(Callback):
             belong together. The samples that are generated for the batch get the same ids.
         reference: The real samples, in place of the loader's: `Features`, or any source that `Features.extract` takes.
             Each rank extracts its share once. `real`, `condition` and `group` also apply to the fields of a loader or
-            `Dataset`. Any other reference has no conditions, so the samples are compared without theirs.
+            `Dataset`. Any other reference raises an error if `real` changes the samples or a metric would use the
+            conditions.
         num_samples: How many samples to generate over all ranks. By default one for each of the loader's.
-        every_n_epochs: Score only every so many epochs of a fit. In the others nothing is sampled or logged, and
-            `ModelCheckpoint` and `EarlyStopping` pass over these values.
+        every_n_epochs: Score only every so many validations of a fit. In the others nothing is sampled or sent to the
+            loggers, and monitors see the worst possible value.
         prefix: Goes before each metric's name, as in `val/ema_fi`, to tell several callbacks apart.
         figures: Whether to send figures to the loggers. By default, if matplotlib is installed.
         seed: Chooses the latents.
@@ -69,7 +76,7 @@ class FrontierCallback(Callback):
     def __init__(
         self,
         sample: Callable[[Any, Any], Any],
-        metrics: AnyMetric | Sequence[AnyMetric] | Mapping[str, AnyMetric] | None = None,
+        metrics: Metric | Sequence[Metric] | Mapping[str, Metric] | None = None,
         *,
         feature: Feature | None = None,
         reset_real_features: bool = True,
@@ -106,12 +113,14 @@ class FrontierCallback(Callback):
             self._reference.require_extractors(
                 metric.feature for metric in self.metrics.values() if not isinstance(metric, GILBO)
             )
-        for metric in self.metrics.values():
-            if isinstance(metric, CopyRate) and real is not None:
-                metric.training_set.source = metric.training_set.source.with_field(real)
-        self._publisher, self._pause = Publisher(self.figures), Pause()
+        self._training_sets = {
+            name: TrainingSet(source if real is None else source.with_field(real))
+            for name, metric in self.metrics.items()
+            if isinstance(metric, CopyRate) and (source := metric.training_set.source)
+        }
+        self._publisher, self._progress = Publisher(self.figures), Progress()
         self._start: Start | None = None
-        self._position = 0, 1
+        self._position, self._is_scored, self._step = (0, 1), True, 0
         self._forget_loaders()
 
     @property
@@ -121,7 +130,8 @@ class FrontierCallback(Callback):
 
     def _forget_loaders(self) -> None:
         self._evaluations: dict[int, LoaderMetrics] = {}
-        self._real_samples = RealSamples(self.real)
+        self._has_fields: dict[int, bool] = {}
+        self._scored: list[Scored] = []
         self._sampler = Sampler(self.sample, self.condition is not None, self.seed)
 
     # Before and after a run
@@ -142,28 +152,34 @@ class FrontierCallback(Callback):
             raise ValueError(
                 f"`num_samples={self.num_samples}` is less than one for each of {trainer.world_size} ranks."
             )
-        if has_generator or self.num_samples is not None:
-            # These use the model at the end of the epoch, and must do so before averaged weights are swapped out.
-            trainer.callbacks = [self, *(callback for callback in trainer.callbacks if callback is not self)]
+        self._uses_model_last = has_generator or self.num_samples is not None
+        if stage == "fit":
+            require_patient_monitors(trainer, logged_names(self.metrics), self.every_n_epochs)
+        if trainer.global_step == 0:
+            self._progress = Progress()
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._forget_loaders()
-        self._pause.end(trainer)
 
-    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
-        self._pause.end(trainer)
-
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._pause.end(trainer)
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        """Leave the latest scores, and no placeholders, for the user to read."""
+        for key in placeholders(trainer, logged_names(self.metrics)) if not self._is_scored else ():
+            trainer.callback_metrics.pop(key, None)
+            if key in self._publisher.values:
+                trainer.callback_metrics[key] = torch.tensor(self._publisher.values[key])
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         # Not a `state_dict`, for which Lightning would refuse a second callback without saying how to name it.
-        saved = {key: history.saved() for key, history in self._publisher.histories.items()}
-        checkpoint.setdefault(_CHECKPOINT_KEY, {})[", ".join(self.metrics)] = saved
+        histories = {key: history.saved() for key, history in self._publisher.histories.items()}
+        for key, saved in ((_HISTORIES_KEY, histories), (_PROGRESS_KEY, asdict(self._progress))):
+            checkpoint.setdefault(key, {})[", ".join(self.metrics)] = saved
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        saved = checkpoint.get(_CHECKPOINT_KEY, {}).get(", ".join(self.metrics), {})
-        self._publisher.histories = {key: History.load(history) for key, history in saved.items()}
+        histories, progress = (
+            checkpoint.get(key, {}).get(", ".join(self.metrics), {}) for key in (_HISTORIES_KEY, _PROGRESS_KEY)
+        )
+        self._publisher.histories = {key: History.load(history) for key, history in histories.items()}
+        self._progress = Progress(**progress)
 
     def _require_own_names(self, trainer: Any) -> None:
         others = [other for other in trainer.callbacks if isinstance(other, FrontierCallback) and other is not self]
@@ -183,71 +199,96 @@ class FrontierCallback(Callback):
         by_rank = strategies.gather_integers(trainer, [len(streams) for streams in held.values()])
         return {name for name, *counts in zip(held, *by_rank, strict=True) if any(counts)}
 
-    # One epoch
+    # One validation or test
 
-    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        if self._skips(trainer):
-            self._pause.begin(trainer, self._is_logged)
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        self._step = trainer.global_step
 
-    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._pause.save_last(trainer)
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._progress.batches += trainer.global_step != self._step
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        if self._skips(trainer):
-            self._pause.begin(trainer, self._is_logged)  # also after resuming within an epoch
+        if is_in_fit := trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self._progress.begin_validation(trainer)
+        self._is_scored = not (is_in_fit and self._progress.validations % self.every_n_epochs)
+        if not self._is_scored:
+            pl_module.log_dict(placeholders(trainer, logged_names(self.metrics)), logger=False, sync_dist=True)
             return
-        self._pause.end(trainer)
         if strategies.shards_the_model(trainer) and self.num_samples is None:
             strategies.require_equal_batches(trainer)
         if self._start is None:
             self._start = self._first_start(trainer, pl_module)
-        for metric in self._start.metrics.values():
-            metric.to(pl_module.device)
+        self._start.to(pl_module.device)
 
     on_test_start = on_validation_start
 
     def on_validation_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        if self._skips(trainer):
+        if not self._is_scored:
             return
         evaluation = self._evaluation(dataloader_idx)
-        real = self._real_samples.find(trainer, batch, dataloader_idx, evaluation.takes_dicts)
+        real = self._real_samples(trainer, batch, dataloader_idx, evaluation.takes_dicts)
         size, (condition, ids) = count_samples(real), self._condition_and_ids(batch)
         if self.num_samples is None or trainer.sanity_checking:
-            request = size if self.condition is None else condition
-            self._sampler.generate(trainer, pl_module, Request(request, ids), dataloader_idx, batch_idx, evaluation)
+            request = Request(size if self.condition is None else condition, ids)
+            self._sampler.generate(trainer, pl_module, request, dataloader_idx, batch_idx, evaluation)
         else:
             self._sampler.defer(dataloader_idx, size, condition, ids)
-        with trainer.precision_plugin.forward_context():
-            evaluation.update_real(real, condition, ids)
+        evaluation.update_real(real, condition, ids)
+        # By the end of the epoch, another callback may have swapped averaged weights out of the model.
+        counts = strategies.num_batches(trainer)
+        is_last = (dataloader_idx + 1, batch_idx + 1) == (len(counts), counts[-1])
+        if is_last and self._uses_model_last and not trainer.sanity_checking:
+            self._scored = self._score(trainer, pl_module)
 
     on_test_batch_end = on_validation_batch_end
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.sanity_checking:
             self._evaluations = {}
-        elif not self._skips(trainer):
+        elif self._is_scored:
             self._finish(trainer, pl_module, "val")
 
     def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._finish(trainer, pl_module, "test")
 
+    def _real_samples(self, trainer: Any, batch: Any, index: int, allows_dict: bool) -> Any:
+        """Without `real`, each loader's first batch decides whether it has fields."""
+        loader, is_first = strategies.loaders(trainer)[index], index not in self._has_fields
+        if self.real is not None:
+            samples, self._has_fields[index] = pick(batch, self.real), True
+            if is_first and callable(self.real):
+                self._require_alike_sources(samples, batch)
+            return untransposed(samples, batch, loader)
+        if isinstance(batch, Mapping) and not allows_dict:
+            raise TypeError(f"The batch is a dict. Pass the key of the real samples as `real=`: one of {list(batch)}.")
+        if is_first:
+            self._has_fields[index] = batch_has_fields(batch, loader)
+        return untransposed(samples_in(batch) if self._has_fields[index] else batch, batch, loader)
+
+    def _require_alike_sources(self, samples: Any, batch: Any) -> None:
+        """Raise if `real` changes the samples, and does not reach some others that they stand beside."""
+        tensors = [part for part in parts_of(batch) if isinstance(part, Tensor)]
+        if not (isinstance(samples, Tensor) and tensors) or any(
+            samples is part or samples.flatten().equal(part.flatten().to(samples)) for part in tensors
+        ):
+            return
+        for source in (self._reference, *(training.source for training in self._training_sets.values())):
+            with seeded(CPU, 0):
+                if source is not None and source.features is None and not source.has_fields():
+                    raise ValueError(
+                        f"`real` changes the samples of a batch, but `{source.name}` has no fields and does not pass "
+                        "through it. Scale or crop the samples in `feature`, or pass `Features` that are alike."
+                    )
+
     def _condition_and_ids(self, batch: Any) -> tuple[Any, Tensor | None]:
         condition = None if self.condition is None or batch is None else self.condition(batch)
         return condition, None if self.group is None or batch is None else as_ids(self.group(batch), "group")
 
-    def _skips(self, trainer: Any) -> bool:
-        is_in_fit = trainer.state.fn == "fit" and not trainer.sanity_checking
-        return bool(is_in_fit and (trainer.current_epoch + 1) % self.every_n_epochs)
-
-    def _is_logged(self, key: str) -> bool:
-        stage, _, name = key.partition("/dataloader_")[0].partition("/")
-        return stage == "val" and name in logged_names(self.metrics)
-
     def _first_start(self, trainer: Any, pl_module: Any) -> Start:
-        on_device = {name: metric.to(pl_module.device) for name, metric in self.metrics.items()}
-        start = Start(on_device, self._have_reference, self._publisher.has_figures(trainer))
+        start = Start(self.metrics, self._training_sets, self._have_reference, self._publisher.has_figures(trainer))
+        start.to(pl_module.device)
         if self._reference is not None:
             world = next(iter(start.metrics.values())).connect(CPU)
             read = self._reference.batches(_REFERENCE_BATCH_SIZE, self._reference.share_in(world))
@@ -261,20 +302,34 @@ class FrontierCallback(Callback):
             self._evaluations[loader] = LoaderMetrics(self._start)
         return self._evaluations[loader]
 
-    def _finish(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        # A rank may have had no batch of some loader, but must still take part.
-        (highest,) = max(strategies.gather_integers(trainer, [max(self._evaluations, default=0)]))
+    def _score(self, trainer: Any, pl_module: Any) -> list[Scored]:
+        """By loader. A rank may have had no batch of one, but must still take part."""
+        scored, (highest,) = [], max(strategies.gather_integers(trainer, [max(self._evaluations, default=0)]))
         for loader in range(highest + 1):
-            evaluation, suffix = self._evaluation(loader), f"/dataloader_{loader}" if highest else ""
+            evaluation = self._evaluation(loader)
             if self.num_samples is not None:
                 self._sampler.generate_share(trainer, pl_module, loader, self.num_samples, evaluation)
             reports = evaluation.reports(counts_own_rows=not strategies.repeats_another_rank(trainer))
-            for name, value in scalars(reports, self.metrics).items():
-                # Every rank has this value already. Syncing only spares the user Lightning's warning.
-                pl_module.log(f"{stage}/{name}{suffix}", value, sync_dist=True)
-            extremes = evaluation.extreme_images(reports) if self._publisher.has_figures(trainer) else {}
-            for name, report in reports.items():
-                self._publisher.publish(
-                    trainer, f"{stage}/{name}{suffix}", report, self.metrics[name], extremes.get(name, [])
-                )
+            scored.append((reports, evaluation.extreme_images(reports) if self._publisher.has_figures(trainer) else {}))
             evaluation.reset()
+        return scored
+
+    def _finish(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        earlier = trainer.callbacks[: trainer.callbacks.index(self)]
+        if not self._scored and self._uses_model_last and any(is_a(other, "WeightAveraging") for other in earlier):
+            raise ValueError(
+                "The loader did not tell which batch was its last, and `WeightAveraging` has swapped its weights out "
+                "since. Put `FrontierCallback` before it in the trainer's `callbacks`."
+            )
+        scored, self._scored = self._scored or self._score(trainer, pl_module), []
+        # Within a fit, loggers do not count the batch that a validation follows until after it.
+        step = max(0, self._progress.batches - (trainer.state.fn == "fit" and trainer.global_step != self._step))
+        for loader, (reports, extremes) in enumerate(scored):
+            suffix = f"/dataloader_{loader}" if len(scored) > 1 else ""
+            values = {f"{stage}/{name}{suffix}": value for name, value in scalars(reports, self.metrics).items()}
+            # Every rank has these values already. Syncing only spares the user Lightning's warning.
+            pl_module.log_dict(values, sync_dist=True)
+            self._publisher.values |= values
+            for name, report in reports.items():
+                key = f"{stage}/{name}{suffix}"
+                self._publisher.publish(trainer, key, step, report, self.metrics[name], extremes.get(name, []))

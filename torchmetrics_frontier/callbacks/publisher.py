@@ -1,20 +1,58 @@
 """Hands an epoch's reports to the loggers and to the user."""
 
+import hashlib
+import os
+import shutil
+import tempfile
 import time
 import uuid
+import weakref
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import torch
+
 from torchmetrics_frontier.callbacks.history import History
-from torchmetrics_frontier.callbacks.mailbox import Mailbox
 from torchmetrics_frontier.callbacks.working_copies import Report
 from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.naming import AnyMetric
 
 
+class Mailbox:
+    """Brings reports back from spawned processes, since Lightning returns only the weights and the scalars.
+
+    Copies of it in other processes post to a private folder, which lives as long as the original.
+    """
+
+    def __init__(self) -> None:
+        self._folder, self._owner = Path(tempfile.gettempdir(), f"frontier-reports-{uuid.uuid4().hex}"), os.getpid()
+        weakref.finalize(self, _remove, self._folder, self._owner)
+
+    def post(self, key: str, report: Any) -> None:
+        if os.getpid() != self._owner:
+            self._folder.mkdir(0o700, exist_ok=True)
+            draft = self._folder / f"{hashlib.sha256(key.encode()).hexdigest()}.draft"
+            torch.save((key, report), draft)
+            draft.replace(draft.with_suffix(".pt"))
+
+    def collect(self) -> dict[str, Any]:
+        """What was posted since the last call."""
+        reports = {}
+        for file in self._folder.glob("*.pt") if os.getpid() == self._owner else ():
+            key, reports[key] = torch.load(file, map_location="cpu", weights_only=False)
+            file.unlink()
+        return reports
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked process inherits this call
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class Publisher:
-    """`histories` are those of the current run, by logged name."""
+    """`histories` and the latest `values` are those of the current run, by logged name."""
 
     def __init__(self, draws_figures: bool) -> None:
         if draws_figures:
@@ -25,6 +63,7 @@ class Publisher:
 
     def start_run(self) -> None:
         self.histories: dict[str, History] = {}
+        self.values: dict[str, float] = {}
         self._run_name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:6]}"
 
     @property
@@ -35,10 +74,10 @@ class Publisher:
     def has_figures(self, trainer: Any) -> bool:
         return self._draws_figures and bool(trainer.loggers)
 
-    def publish(self, trainer: Any, key: str, report: Report, metric: AnyMetric, extremes: list[list[Any]]) -> None:
+    def publish(
+        self, trainer: Any, key: str, step: int, report: Report, metric: AnyMetric, extremes: list[list[Any]]
+    ) -> None:
         """`extremes` are the least realistic and the least covered images, if there are any."""
-        # The step at which Lightning logs scalars. `global_step` runs ahead of it if there are several optimizers.
-        step = trainer.fit_loop.epoch_loop._batches_that_stepped
         history = self.histories.setdefault(key, History())
         history.add(step, report)
         self.reports[key] = report

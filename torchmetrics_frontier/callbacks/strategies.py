@@ -1,12 +1,29 @@
-"""What changes when the ranks share one model, and do not each hold a copy."""
+"""What a trainer says of its loaders and ranks, also when the ranks share one model."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, cast
 
 import torch
 
 from torchmetrics_frontier.callbacks.namespaces import is_a
 from torchmetrics_frontier.data.source import Share
+
+
+def loaders(trainer: Any) -> list[Any]:
+    """Those of this validation or test, in the order in which Lightning numbers them."""
+
+    def flattened(nested: Any) -> list[Any]:
+        parts = nested.values() if isinstance(nested, Mapping) else nested if isinstance(nested, list | tuple) else ()
+        return [loader for part in parts for loader in flattened(part)] or [nested]
+
+    return flattened(trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)
+
+
+def num_batches(trainer: Any) -> list[float]:
+    """By loader."""
+    counts = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
+    return counts if isinstance(counts, list) else [counts]
 
 
 def shards_the_model(trainer: Any) -> bool:
@@ -34,8 +51,7 @@ def gather_integers(trainer: Any, values: list[int]) -> list[list[int]]:
 
 
 def require_equal_batches(trainer: Any) -> None:
-    batches = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
-    by_rank = gather_integers(trainer, [min(count, 2**62) for count in batches])
+    by_rank = gather_integers(trainer, [int(min(count, 2**62)) for count in num_batches(trainer)])
     if any(counts != by_rank[0] for counts in by_rank):
         raise ValueError(
             f"A sharded model samples on all ranks together, but they have {by_rank} batches. "
@@ -43,23 +59,9 @@ def require_equal_batches(trainer: Any) -> None:
         )
 
 
-def call_with_weights(trainer: Any, pl_module: Any, function: Callable[[], Any]) -> Any:
-    """FSDP gathers the module's own weights only for a forward pass, so there `function` runs as one."""
-    if not is_a(trainer.strategy, "FSDPStrategy"):
-        return function()
-    own = vars(pl_module).get("forward")
-
-    def restore() -> None:
-        vars(pl_module).pop("forward", None)
-        if own is not None:
-            pl_module.forward = own
-
-    def forward(_: None) -> Any:
-        restore()
-        return function()
-
-    pl_module.forward = forward
-    try:
-        return trainer.strategy.model(None)  # torch 2.6 wants an argument
-    finally:
-        restore()
+def with_weights(trainer: Any) -> AbstractContextManager[Any]:
+    """FSDP gathers the module's own weights only for a forward pass, or when asked to."""
+    model = trainer.strategy.model
+    if not is_a(model, "FullyShardedDataParallel"):
+        return nullcontext()
+    return cast(AbstractContextManager[Any], model.summon_full_params(model, recurse=False, writeback=False))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from torchmetrics_frontier.data.arrays import as_batch, is_numeric_array
-from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
+from torchmetrics_frontier.data.pictures import is_pil, pixels_of
 
 _LONGEST_SIDE, _SHORTEST_SIDE = 128, 8
 #: Past this, all thumbnails are halved.
@@ -50,7 +50,7 @@ class Thumbnails:
 
     def _as_images(self, samples: Any, missing_axes: int) -> Tensor | None:
         if is_pil(samples):
-            return pil_pixels(samples)[0][None]
+            return pixels_of(samples)[None]
         if not (isinstance(samples, Tensor) or is_numeric_array(samples)) or samples.ndim + missing_axes < 3:
             return None
         if isinstance(samples, Tensor) and samples.is_complex():

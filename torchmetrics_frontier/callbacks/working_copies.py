@@ -1,12 +1,17 @@
-"""The callback's working copies of its metrics."""
+"""The callback's working copies of its metrics, and how a batch reaches them."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+import torch
+
 from torchmetrics_frontier._runtime.devices import CPU
-from torchmetrics_frontier.callbacks.feeding import Feeder
 from torchmetrics_frontier.callbacks.thumbnails import Thumbnails
+from torchmetrics_frontier.data.conditions import are_labels
+from torchmetrics_frontier.data.features import Features
+from torchmetrics_frontier.data.inputs import extract
+from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.extractors.images import ImageFeatures
 from torchmetrics_frontier.information.report import GILBOReport
 from torchmetrics_frontier.metrics.gilbo import GILBO
@@ -14,6 +19,7 @@ from torchmetrics_frontier.metrics.naming import AnyMetric
 from torchmetrics_frontier.metrics.sided import SidedMetric
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
 from torchmetrics_frontier.neighbours.report import CopyReport
+from torchmetrics_frontier.neighbours.training import TrainingSet
 from torchmetrics_frontier.two_sample.report import Example, TwoSampleReport
 
 Report = TwoSampleReport | CopyReport | GILBOReport
@@ -22,9 +28,21 @@ Report = TwoSampleReport | CopyReport | GILBOReport
 class Start:
     """The metrics as each epoch finds them. Those in `have_reference` hold real rows, in place of the loader's."""
 
-    def __init__(self, metrics: Mapping[str, AnyMetric], have_reference: set[str], keeps_images: bool) -> None:
+    def __init__(
+        self,
+        metrics: Mapping[str, AnyMetric],
+        training_sets: Mapping[str, TrainingSet],
+        have_reference: set[str],
+        keeps_images: bool,
+    ) -> None:
         self.metrics, self.have_reference, self.keeps_images = _copies(metrics), have_reference, keeps_images
         self.reference_images = self.new_thumbnails()
+        for name, training_set in training_sets.items():
+            self.metrics[name].training_set = training_set
+
+    def to(self, device: torch.device) -> None:
+        for metric in self.metrics.values():
+            metric.to(device)
 
     @property
     def sided(self) -> dict[str, SidedMetric[Any]]:
@@ -116,3 +134,48 @@ def _copies(metrics: Mapping[str, AnyMetric]) -> dict[str, AnyMetric]:
     """They share the users' modules with the originals."""
     shared = [item for m in metrics.values() for item in (m.process_group, *m.borrowed())]
     return {name: copy.deepcopy(metric, {id(item): item for item in shared}) for name, metric in metrics.items()}
+
+
+class Feeder:
+    """Each extractor runs once, and metrics that hold the same rows share them, and so their fit.
+
+    Of the `metrics`, those in `with_reference` hold real rows that the others do not get.
+    """
+
+    def __init__(self, metrics: Iterable[SidedMetric[Any]], with_reference: Iterable[SidedMetric[Any]] = ()) -> None:
+        self._metrics, self._with_reference = list(metrics), set(with_reference)
+        self._has_labels = True
+        self._first_versions = {metric: metric.store.version for metric in self._metrics}
+
+    def update(self, samples: Any, real: bool, condition: Any, ids: Any) -> None:
+        metrics = [metric for metric in self._metrics if not (real and metric in self._with_reference)]
+        extractors = {id(metric.feature): metric.feature for metric in metrics}
+        rows = {key: extract(samples, feature, "samples") for key, feature in extractors.items()}
+        leaders: dict[Hashable, SidedMetric[Any]] = {}
+        for metric in metrics:
+            own = rows[id(metric.feature)]
+            given = condition if self._can_use(metric, own, condition) else None
+            kind = (
+                metric.storage_settings(),
+                metric in self._with_reference,
+                self._first_versions[metric],
+                given is None,
+            )
+            if (leader := leaders.setdefault(kind, metric)) is metric:
+                metric.update(Features.from_rows(own), real, given, ids)
+            else:
+                metric.store = leader.store
+
+    def _can_use(self, metric: SidedMetric[Any], rows: Rows, condition: Any) -> bool:
+        if condition is None or not metric.takes_conditions or rows.layout.is_labels:
+            return False
+        # Integers that are not one for each sample, on either side, are something else than labels.
+        self._has_labels &= are_labels(condition) and len(condition) == len(rows)
+        is_used = metric.condition_feature is not None or self._has_labels
+        if is_used and metric in self._with_reference and not metric.store.streams["real"].rows.layout.condition:
+            raise ValueError(
+                "The generated samples have conditions, but the reference has none to compare them with. Pass a loader "
+                "or `Dataset` with fields as `reference`, or hide labels from the metrics in a dict, as in "
+                '`condition=lambda batch: {"label": batch[1]}`.'
+            )
+        return is_used

@@ -9,7 +9,7 @@ _SCALES = {"pixels": "pixels in [0, 1]", "bytes": "8-bit values as they are"}
 
 @dataclass(frozen=True)
 class Description:
-    """Rows of two built-in extractors compare only if these are equal.
+    """Rows of two built-in extractors compare only if these agree, as far as both are known.
 
     Attributes:
         kind: "ImageFeatures" or "TextFeatures", "custom" for a user's function, or "none" for samples as they are.
@@ -53,7 +53,11 @@ class Description:
                 f"Images on two scales do not compare, but {place} has {self} and {other_place} has {other}. Divide "
                 "the 8-bit ones by 255, or in a shell add `--value-range 0 255`."
             )
-        if self.is_built_in and other.is_built_in and self != other:
+        known = dict(self.settings).keys() & dict(other.settings).keys()
+        ours, theirs = (
+            (one.kind, one.weights, {name: dict(one.settings)[name] for name in known}) for one in (self, other)
+        )
+        if self.is_built_in and other.is_built_in and ours != theirs:
             raise ValueError(
                 f"Rows of different extractors do not compare, but {place} has those of {self} and {other_place} "
                 f"those of {other}. Extract both with the same one."

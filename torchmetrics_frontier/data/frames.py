@@ -7,6 +7,7 @@ All sets are also rounded as the coarsest one has been.
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import block_size
+from torchmetrics_frontier.data.description import BYTES
 from torchmetrics_frontier.data.hashing import wide_keys
 from torchmetrics_frontier.data.layout import Layout, common_layout
 from torchmetrics_frontier.data.memory import allocate
@@ -29,6 +31,8 @@ _NEAR = 2.0**-17
 _BLURRED_SHARE = 0.1
 #: A column whose usual size is beyond this, or below its inverse, is scaled to it. That leaves room for its tails.
 _LARGEST = 2.0**100
+#: Images in [0, 1] or [-1, 1] stay within this, also with a generator's overshoot, and so do normalized ones.
+_UNIT_IMAGES = 4.0
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
@@ -82,9 +86,31 @@ def agree_on_frame(rows: Mapping[str, Rows], world: World, fitted: Frame | None 
         layout = common_layout({"the fitted `quantizer`": fitted.layout} | layouts)
         return Frame(layout, fitted.origin, fitted.scale, precision)
     frame = Frame(common_layout(layouts))
+    _require_one_scale(rows, [{name: form.layout for name, form in own.items()} for own in by_rank], world)
     if any(form.is_wide for form in held.values()):
         frame = _fit([part.arranged(frame.layout) for part in rows.values() if part], frame.layout, world)
     return replace(frame, precision=precision)
+
+
+def _require_one_scale(rows: Mapping[str, Rows], by_rank: list[dict[str, Layout]], world: World) -> None:
+    """Floats may run from 0 to 255 too, so only their values tell whether they are on the scale of 8-bit images."""
+    in_bytes = {name: layout.extractor == BYTES for own in by_rank for name, layout in own.items()}
+    if len(set(in_bytes.values())) < 2:
+        return
+
+    def largest(part: Rows) -> float:
+        return max(
+            (float(block[:, : part.layout.sample_width].float().abs().amax()) for block in _blocks(part)), default=0.0
+        )
+
+    sizes = dict(zip(rows, np.max(world.gather(lambda: [*map(largest, rows.values())]), 0), strict=True))
+    for first, second in product(in_bytes, repeat=2):
+        if in_bytes[first] and not in_bytes[second] and 0 < sizes[second] <= _UNIT_IMAGES < sizes[first] / 8:
+            raise ValueError(
+                f"Images on two scales do not compare, but `{first}` has 8-bit values up to {sizes[first]:g} and "
+                f"`{second}` none beyond {sizes[second]:.2g}. Divide the 8-bit ones by 255, or in a shell add "
+                "`--value-range 0 1`."
+            )
 
 
 class _Form(NamedTuple):

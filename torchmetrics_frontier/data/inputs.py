@@ -12,7 +12,7 @@ from torchmetrics_frontier._runtime.isolation import call_frozen
 from torchmetrics_frontier.data.arrays import as_batch, column_names, is_numeric_array, is_table
 from torchmetrics_frontier.data.batches import count_samples, fields_of
 from torchmetrics_frontier.data.description import PIXELS, Description
-from torchmetrics_frontier.data.features import Features
+from torchmetrics_frontier.data.extracted import Extracted
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.pictures import Pictures, is_pil
 from torchmetrics_frontier.data.rows import Rows
@@ -28,15 +28,15 @@ def read(data: Any, name: str) -> Rows:
 
 def extract(samples: Any, feature: Feature | None, name: str) -> Rows:
     """The features of one batch. An empty batch never reaches the extractor."""
-    if isinstance(samples, Features):
+    if isinstance(samples, Extracted):
         return samples.as_rows()
     description = Description.of(feature)
     if feature is None and isinstance(samples, list) and samples and is_pil(samples[0]):
         samples = Pictures(samples)
-    if isinstance(samples, Pictures) and not description.is_built_in:
+    if isinstance(samples, Pictures) and not (description.is_built_in or description == PIXELS):
         rows = Rows()
-        for images in samples.as_tensors():
-            rows = rows.extended(extract(images, feature, name), name)
+        for images, first in samples.as_tensors():
+            rows = rows.extended(extract(images, feature, name), name, other_name=first)
         return Rows(rows.batches, replace(rows.layout, extractor=PIXELS)) if feature is None else rows
     if feature is None:
         return read(samples, f"`{name}`")

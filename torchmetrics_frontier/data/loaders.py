@@ -9,9 +9,16 @@ from torch.utils.data import IterableDataset
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
-from torchmetrics_frontier.data.ambiguity import batch_has_fields, item_has_fields, require_batch, require_fields
-from torchmetrics_frontier.data.collation import collate, collate_fields, untransposed
-from torchmetrics_frontier.data.fields import Field, samples_in
+from torchmetrics_frontier.data.fields import (
+    Field,
+    batch_has_fields,
+    collate,
+    collate_fields,
+    item_has_fields,
+    require_batch,
+    samples_in,
+    untransposed,
+)
 from torchmetrics_frontier.data.source import SHUFFLING_SEED, Batch, Share, Source
 
 
@@ -25,6 +32,9 @@ class Items(Source):
     def with_field(self, field: Field) -> Source:
         return Items(self.dataset, self.name, field)
 
+    def has_fields(self) -> bool:
+        return any(item_has_fields(item, self.field) for item in islice(self.dataset, 1))
+
     def _read(self, size: int, share: Share) -> Iterator[Batch]:
         if self.total is None:
             items = islice(self.dataset, share.rank, None, share.size)
@@ -32,9 +42,7 @@ class Items(Source):
             items = (self.dataset[index] for index in share.of(self.total))  # type: ignore[assignment]
         while some := list(islice(items, size)):
             if item_has_fields(some[0], self.field):
-                fields = collate_fields(some)
-                require_fields(fields, self.field)
-                yield _among(fields, self.field)
+                yield _among(collate_fields(some), self.field)
             else:
                 yield Batch(collate(some))
 
@@ -48,6 +56,9 @@ class Batches(Source):
 
     def with_field(self, field: Field) -> Source:
         return Batches(self.loader, self.name, field)
+
+    def has_fields(self) -> bool:
+        return any(batch_has_fields(batch, self.loader, self.field) for batch in self._first_batch())
 
     def _read(self, size: int, share: Share) -> Iterator[Batch]:
         with seeded(CPU, SHUFFLING_SEED) if share.size > 1 else nullcontext():

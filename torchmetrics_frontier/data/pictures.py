@@ -8,26 +8,67 @@ import numpy as np
 import torch
 from torch import Tensor
 
+Range = tuple[float, float]
+#: The ranges that images with more than 8 bits have unless they are given one.
+_DEEP_RANGES: dict[str, Range] = {"I": (0, 65535), "F": (0, 1)}
+#: Floats may lie outside their range by this share of it, as those of generators do.
+STRAY_DISTANCE = 0.25
+
 
 class Pictures(list[Any]):
     """A batch of images that were read from files. Only `ImageFeatures` takes them as they are."""
 
-    def as_tensors(self) -> Iterator[Tensor]:
-        """RGB in [0, 1] and in shape (n, 3, H, W), one for each run of images of a size."""
+    def as_tensors(self) -> Iterator[tuple[Tensor, str]]:
+        """RGB in [0, 1] and in shape (n, 3, H, W), for each run of images of a size, with the name of its first."""
         for _, run in groupby(self, lambda image: image.size):
-            yield torch.stack([(pixels / (white or 1)).expand(3, -1, -1) for pixels, white in map(pil_pixels, run)])
+            images = list(run)
+            yield torch.stack([unit_pixels(image).expand(3, -1, -1) for image in images]), name_of(images[0])
 
 
 def is_pil(image: Any) -> bool:
     return hasattr(image, "getbands")
 
 
-def pil_pixels(image: Any) -> tuple[Tensor, int | None]:
-    """A Pillow image in shape (channels, H, W), and the value of white if its mode has one."""
-    if image.mode.startswith("I;16"):
-        return torch.from_numpy(np.asarray(image).astype(np.int32))[None], 65535
-    if image.mode in ("I", "F"):
-        return torch.from_numpy(np.array(image))[None], None
-    # Transparency is dropped, as models' processors do. A palette's must become a channel first.
-    colour = (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
-    return torch.from_numpy(np.array(colour)).permute(2, 0, 1), 255
+def name_of(image: Any) -> str:
+    return getattr(image, "filename", "") or "a Pillow image"
+
+
+def pixels_of(image: Any) -> Tensor:
+    """As they are stored, in shape (channels, H, W)."""
+    if image.mode[0] in _DEEP_RANGES:
+        return torch.from_numpy(np.asarray(image).astype(np.float32))[None]
+    return torch.from_numpy(np.array(_on_white(image))).permute(2, 0, 1)
+
+
+def unit_pixels(image: Any, value_range: Range | None = None) -> Tensor:
+    """In [0, 1] and in shape (channels, H, W). `value_range` is for images of more than 8 bits."""
+    values, own_range = pixels_of(image), _DEEP_RANGES.get(image.mode[0])
+    if own_range is None:
+        return values / 255
+    # One extractor may get 16-bit files as one side and floats as the other, with a range such as (-1, 1) for those.
+    is_for_floats = value_range is not None and (value_range[1] - value_range[0] <= 2 or tuple(value_range) == (0, 255))
+    margin = STRAY_DISTANCE if image.mode == "F" else 0
+    if value_range is not None and (image.mode == "F" or not is_for_floats):
+        own_range = value_range
+    elif values.min() < -margin or values.max() > own_range[1] + margin:
+        raise ValueError(
+            f"The values of {name_of(image)} run from {values.min():g} to {values.max():g}, outside {list(own_range)}. "
+            "Give their black and white as `ImageFeatures(value_range=...)`, or in a shell as `--value-range`."
+        )
+    unit = (values - own_range[0]) / (own_range[1] - own_range[0])
+    return torch.where(unit.isfinite(), unit.clamp(0, 1), torch.nan)
+
+
+def _on_white(image: Any) -> Any:
+    """As a page shows it. The colours under transparent pixels are arbitrary, and mostly black."""
+    if not ({"A", "a"} & set(image.getbands()) or "transparency" in image.info):
+        return image.convert("RGB")
+    from PIL import Image
+
+    layer = image.convert("RGBA")
+    flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layer).convert("RGB")
+    if flat.getextrema() == ((255, 255),) * 3 and len(set(layer.getchannel("A").getextrema())) > 1:
+        raise ValueError(
+            f"{name_of(image)} is white on a transparent ground, which is read as white. Save it with a ground."
+        )
+    return flat

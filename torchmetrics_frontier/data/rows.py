@@ -45,11 +45,13 @@ class Rows:
         self._length = sum(map(len, self.batches))
         self._slab: Slab | None = None
 
-    def extended(self, other: "Rows", name: str = "samples", device: torch.device | None = None) -> "Rows":
+    def extended(
+        self, other: "Rows", name: str = "samples", device: torch.device | None = None, other_name: str = "another"
+    ) -> "Rows":
         """These rows and then a copy of the `other`, in dtypes that lose nothing and by default on its own device."""
         if not other:
             return self
-        layout = self.layout.joined(other.layout, f"a part of `{name}`", "another") if self else other.layout
+        layout = self.layout.joined(other.layout, f"a part of `{name}`", other_name) if self else other.layout
         if self and bool(self.groups) != bool(other.groups):
             raise ValueError(f"All of `{name}` need a `group` if any has one, but only some batches have.")
         # The slab is free to use unless other rows have been made from these, and go on in it.

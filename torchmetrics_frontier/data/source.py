@@ -13,9 +13,10 @@ from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.batches import count_samples, cut, digest
 from torchmetrics_frontier.data.description import Description
-from torchmetrics_frontier.data.features import Features
+from torchmetrics_frontier.data.extracted import Extracted
 from torchmetrics_frontier.data.fields import Field
 from torchmetrics_frontier.data.inputs import Feature, extract
+from torchmetrics_frontier.data.pictures import name_of
 from torchmetrics_frontier.data.rows import Rows
 
 
@@ -44,8 +45,8 @@ class Batch(NamedTuple):
 class Source(ABC):
     """`kind` is what a file is known to hold, and `features` are set if the samples have been extracted already."""
 
-    kind: Literal["images", "text", "rows"] = "rows"
-    features: Features | None = None
+    kind: Literal["images", "maybe images", "text", "rows"] = "rows"
+    features: Extracted | None = None
     #: Whether it gives Pillow images.
     holds_pictures = False
 
@@ -58,6 +59,10 @@ class Source(ABC):
     def with_field(self, field: Field) -> "Source":
         """The same source with its samples in that field, if it has fields."""
         return self
+
+    def has_fields(self) -> bool:
+        """Whether a field, and so a function of the batch, applies to it."""
+        return False
 
     def batches(self, size: int, share: Share = WHOLE) -> Iterator[Batch]:
         """With a progress bar, which is never drawn into a file. A loader's batches keep their own size."""
@@ -104,5 +109,6 @@ class Source(ABC):
         parts = [Rows() for _ in features]
         for samples in (part for batch in self.batches(size, share) for part in cut(batch.samples, size)):
             added = (extract(samples, feature, self.name) for feature in features)
-            parts = [rows.extended(more, self.name, device) for rows, more in zip(parts, added, strict=True)]
+            first = name_of(samples[0]) if self.holds_pictures else "another"
+            parts = [rows.extended(more, self.name, device, first) for rows, more in zip(parts, added, strict=True)]
         return parts

@@ -10,11 +10,10 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from torchmetrics_frontier._runtime import arguments
-from torchmetrics_frontier.data.ambiguity import item_has_fields
 from torchmetrics_frontier.data.arrays import is_table
 from torchmetrics_frontier.data.batches import count_samples, take
-from torchmetrics_frontier.data.features import Features, holds_features
-from torchmetrics_frontier.data.fields import Field, pick
+from torchmetrics_frontier.data.extracted import Extracted, holds_features
+from torchmetrics_frontier.data.fields import Field, item_has_fields, pick
 from torchmetrics_frontier.data.files import texts
 from torchmetrics_frontier.data.files.arrays import ArrayFile
 from torchmetrics_frontier.data.files.images import ImageFolder
@@ -30,7 +29,7 @@ def open_source(source: Any, name: str, field: Field | None = None) -> Source:
         return source
     key = field if isinstance(field, str) else None
     if isinstance(source, str | os.PathLike):
-        return _open_path(Path(source).expanduser(), name, key)
+        return open_path(source, name, [] if key is None else [key])
     if isinstance(source, Dataset) or (field is not None and _holds_records(source, field)):
         return Items(source, name, field)
     if key is not None and (isinstance(source, Mapping) or is_table(source)):
@@ -45,7 +44,7 @@ def _is_indexed(source: Any) -> bool:
 
 
 def _holds_records(source: Any, field: Field) -> bool:
-    if isinstance(source, Features | Mapping) or is_table(source) or hasattr(source, "ndim"):
+    if isinstance(source, Extracted | Mapping) or is_table(source) or hasattr(source, "ndim"):
         return False
     return _is_indexed(source) and len(source) > 0 and item_has_fields(source[0], field)
 
@@ -54,19 +53,21 @@ def as_rows(source: Any, name: str, feature: Feature | None, batch_size: int) ->
     return open_source(source, name).extract([feature], batch_size)[0]
 
 
-def _open_path(path: Path, name: str, field: str | None) -> Source:
+def open_path(location: str | os.PathLike[str], name: str, fields: Sequence[str]) -> Source:
+    """A file is read by the first of the `fields` that it has."""
+    path = Path(location).expanduser()
     suffix = path.suffix.lower()
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder {os.fspath(path)!r}.")
     if path.is_dir():
         return _Files(ImageFolder(path), name)
     if suffix == ".npz" and holds_features(path):
-        return _InMemory(Features.load(path), name)
+        return _InMemory(Extracted.load(path), name)
     if suffix in (".npy", ".npz"):
-        return _Files(ArrayFile(path, field), name)
+        return _Files(ArrayFile(path, fields), name)
     if suffix not in (".txt", ".jsonl"):
         raise ValueError(f"{path} is neither a folder of images nor a .npy, .npz, .txt or .jsonl file.")
-    opened = _InMemory(texts.read_lines(path) if suffix == ".txt" else texts.read_records(path, field), name)
+    opened = _InMemory(texts.read_lines(path) if suffix == ".txt" else texts.read_records(path, fields), name)
     if not opened.total:
         raise ValueError(f"{path} holds no texts.")
     opened.kind = "text"
@@ -77,7 +78,7 @@ class _InMemory(Source):
     def __init__(self, samples: Any, name: str) -> None:
         is_sized = hasattr(samples, "__len__") and getattr(samples, "ndim", 1) > 0
         super().__init__(name, count_samples(samples) if is_sized else None)
-        self.samples, self.features = samples, samples if isinstance(samples, Features) else None
+        self.samples, self.features = samples, samples if isinstance(samples, Extracted) else None
 
     def _read(self, size: int, share: Share) -> Iterator[Batch]:
         part = share.of(count_samples(self.samples))
@@ -103,10 +104,7 @@ class _Files(Source):
     def __init__(self, reader: ImageFolder | ArrayFile, name: str) -> None:
         super().__init__(name, len(reader))
         self.reader, self.holds_pictures = reader, isinstance(reader, ImageFolder) or reader.holds_pictures
-        if isinstance(reader, ImageFolder) or reader.holds_images:
-            self.kind = "images"
-        elif reader.dtype.kind == "U":
-            self.kind = "text"
+        self.kind = "images" if isinstance(reader, ImageFolder) else reader.kind
 
     def _read(self, size: int, share: Share) -> Iterator[Batch]:
         return map(Batch, self.reader.batches(share.of(len(self.reader)), size))

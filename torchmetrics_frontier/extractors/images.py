@@ -10,9 +10,11 @@ from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.exceptions import needs_extra
 from torchmetrics_frontier._runtime.isolation import plain_float32, seeded
-from torchmetrics_frontier.extractors.pixels import PixelReader, Range
-from torchmetrics_frontier.extractors.preprocessing import preprocessing_for, probe_image
-from torchmetrics_frontier.extractors.pretrained import ModelName, describe, load_model, refusal
+from torchmetrics_frontier.data.description import Description
+from torchmetrics_frontier.data.pictures import Range
+from torchmetrics_frontier.extractors.pixels import PixelReader
+from torchmetrics_frontier.extractors.preprocessing import preprocessing_for, probe_image, steps_of
+from torchmetrics_frontier.extractors.pretrained import ModelName, describe, load_model, refusal, with_precision
 
 DEFAULT_IMAGE_MODEL = "facebook/dinov2-small"
 #: Transformers without a class token, whose own classifiers take the mean of the patches.
@@ -30,7 +32,8 @@ class ImageFeatures(nn.Module):
         model: The name or folder of a vision model that transformers can load.
         value_range: Black and white. By default floats run from 0 to 1, and integers from 0 to 255. Values a little
             outside are clipped, and a batch with over 1% of its values more than a quarter of the range outside is
-            refused. Pillow images, and 8-bit ones that the range does not fit, keep their own.
+            refused. Images of 8 or 16 bits keep their own range if this one is plainly meant for floats, and
+            8-bit files always do.
         batch_size: The most images that pass through the model at once.
 
     Raises:
@@ -47,8 +50,6 @@ class ImageFeatures(nn.Module):
             import PIL  # noqa: F401  (the processors need it)
             from transformers.models.auto.image_processing_auto import AutoImageProcessor
         self.model, absent = load_model(model)
-        # `value_range` says how images are encoded, and not what their features are.
-        self.description = describe("ImageFeatures", model, self.model, absent)
         # Checkpoints of classifiers come without the pooler, which would then be random.
         self._has_pooler = not any("pooler" in name for name in absent)
         self._has_class_token = any("cls_token" in name for name, _ in self.model.named_parameters())
@@ -58,6 +59,12 @@ class ImageFeatures(nn.Module):
             processor = AutoImageProcessor.from_pretrained(model)
             self._preprocess = preprocessing_for(processor, getattr(self.model.config, "num_channels", 3))
             self._require_features(model)
+        # `value_range` says how images are encoded, and not what their features are.
+        self._description = describe("ImageFeatures", model, self.model, absent, processor=steps_of(processor))
+
+    @property
+    def description(self) -> Description:
+        return with_precision(self._description, self.model)
 
     @property
     def value_range(self) -> Range | None:

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.arrays import as_batch
 from torchmetrics_frontier.data.description import PIXELS
-from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
+from torchmetrics_frontier.data.pictures import STRAY_DISTANCE, Range, is_pil, name_of, unit_pixels
 
-Range = tuple[float, float]
-#: A batch is refused if more than this share of its values is further outside the range than this share of it.
-_STRAY_SHARE, _STRAY_DISTANCE = 0.01, 0.25
+#: A batch is refused if more than this share of its values stray too far from the range.
+_STRAY_SHARE = 0.01
 #: A last axis this short holds channels, and is no image's width.
 _MOST_CHANNELS = 4
 
@@ -39,8 +39,7 @@ class PixelReader:
     def image(self, image: Any, device: torch.device) -> Tensor:
         """One item of a list, as a batch of one."""
         if is_pil(image):
-            pixels, white = pil_pixels(image)
-            return self._scaled(pixels[None], device, None if white is None else (0, white))
+            return self._scaled(unit_pixels(image, self.value_range)[None], device, (0, 1))
         return self._scaled(_with_channels(as_batch(image, "Each of `images`")[None]), device)
 
     def _require_grey_batch(self, shape: tuple[int, ...]) -> None:
@@ -59,10 +58,10 @@ class PixelReader:
         if (batch.dtype, black, white) == (torch.uint8, 0, 255):
             return unit
         finite = unit.isfinite()
-        if (((unit - 0.5).abs() > 0.5 + _STRAY_DISTANCE) & finite).sum() > _STRAY_SHARE * unit.numel():
+        if (((unit - 0.5).abs() > 0.5 + STRAY_DISTANCE) & finite).sum() > _STRAY_SHARE * unit.numel():
             raise ValueError(
                 f"The images run from {values[finite].min():.5g} to {values[finite].max():.5g}, plainly outside "
-                f"[{black:g}, {white:g}]. Set `value_range` to the range that they are in, or clamp them."
+                f"[{black:g}, {white:g}]. Set `value_range`, or in a shell `--value-range`, or clamp them."
             )
         return torch.where(finite.flatten(1).all(1).view(-1, 1, 1, 1), unit.clamp(0, 1), math.nan)
 
@@ -70,6 +69,11 @@ class PixelReader:
         """One extractor may get 8-bit photographs as one side and floats as the other, with a range for the floats."""
         if dtype == torch.bool:
             return 0, 1
+        if self.value_range is None and not dtype.is_floating_point and values.max() == 1:
+            raise ValueError(
+                "These integer images hold only 0 and 1, which is nearly black from 0 to 255. For masks, pass "
+                "`value_range=(0, 1)`, or in a shell `--value-range 0 1`. Otherwise pass (0, 255)."
+            )
         if self.value_range is None or dtype.is_floating_point:
             return self.value_range or ((0, 1) if dtype.is_floating_point else (0, 255))
         black, white = self.value_range
@@ -78,12 +82,16 @@ class PixelReader:
 
 
 class RGBPixels(PixelReader):
-    """An extractor that gives arrays of images the rows that a folder of them has."""
+    """An extractor that gives images in any range the rows that a folder of ordinary ones has."""
 
     description = PIXELS
 
-    def __call__(self, images: Tensor) -> Tensor:
-        return self.batch(images, images.device).expand(-1, 3, -1, -1)
+    def __call__(self, images: Any) -> Tensor:
+        if not isinstance(images, list):
+            return self.batch(images, images.device).expand(-1, 3, -1, -1)
+        if others := [image for image in images if image.size != images[0].size]:
+            raise ValueError(f"{name_of(images[0])} and {name_of(others[0])} differ in size. Use a --model for them.")
+        return torch.cat([self.image(image, CPU).expand(-1, 3, -1, -1) for image in images])
 
 
 def _with_channels(batch: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,8 +32,10 @@ class Pooling:
     lowers_case: bool = False
 
     @classmethod
-    def of(cls, model: ModelName) -> "Pooling":
-        steps = {step["type"].rpartition(".")[2]: step["path"] for step in _read(model, "modules.json")}
+    def of(cls, model: ModelName, architectures: Sequence[str]) -> "Pooling":
+        # A sentence-transformers checkpoint has no head, so one that generates text needs no proof of being none.
+        generates = any(name.endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration")) for name in architectures)
+        steps = {step["type"].rpartition(".")[2]: step["path"] for step in _read(model, "modules.json", generates)}
         if not steps:
             return cls()
         if not {"Transformer", "Pooling"} <= steps.keys() <= {"Transformer", "Pooling", "Normalize"}:
@@ -54,9 +56,19 @@ class Pooling:
         return torch.nn.functional.normalize(rows) if self.unit_length else rows
 
 
-def _read(model: ModelName, file: str) -> Any:
+def _read(model: ModelName, file: str, may_be_unknown: bool = False) -> Any:
     """One of the model's JSON files, which is empty if it has none."""
-    from transformers.utils.hub import cached_file
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-    path = cached_file(model, file, _raise_exceptions_for_missing_entries=False)
-    return json.loads(Path(path).read_bytes()) if path else {}
+    try:
+        path = Path(model, file) if Path(model).is_dir() else Path(hf_hub_download(str(model), file))
+    except errors.LocalEntryNotFoundError as error:
+        if may_be_unknown or try_to_load_from_cache(str(model), file) is not None:  # the cache knows that there is none
+            return {}
+        raise ValueError(
+            f"The cache does not say whether the model {str(model)!r} has a {file}, which sets its pooling. "
+            "Load it once while online, or pass the folder that holds it."
+        ) from error
+    except errors.EntryNotFoundError:
+        return {}
+    return json.loads(path.read_bytes()) if path.exists() else {}

@@ -14,6 +14,13 @@ _RESAMPLING = {0: "nearest-exact", 2: "bilinear"}
 _PROBED_SIZES = ((28, 28), (701, 423), (410, 640))
 #: The mean error that rounding explains, as a share of the pixels' spread.
 _TOLERANCE = 0.005
+#: A processor's switches, and the settings of each.
+_STEPS = {
+    "do_resize": ("size", "resample", "crop_pct"),
+    "do_center_crop": ("crop_size",),
+    "do_rescale": ("rescale_factor",),
+    "do_normalize": ("image_mean", "image_std"),
+}
 
 
 def preprocessing_for(processor: Any, num_channels: int) -> Callable[[Tensor], Tensor]:
@@ -26,6 +33,19 @@ def preprocessing_for(processor: Any, num_channels: int) -> Callable[[Tensor], T
         if all(a.shape == b.shape and (a - b).abs().mean() < _TOLERANCE * a.std() for a, b in pairs):
             return usual
     return own
+
+
+def steps_of(processor: Any) -> str:
+    """The settings that change its pixels, spelled alike for every release of transformers."""
+    settings = processor.to_dict()
+
+    def spelled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: part for key, part in sorted(value.items()) if part is not None}
+        return [*map(spelled, value)] if isinstance(value, list | tuple) else round(float(value), 6)
+
+    names = [name for switch, names in _STEPS.items() if settings.get(switch) for name in names]
+    return ", ".join(f"{name}={spelled(settings[name])}" for name in names if settings.get(name) is not None)
 
 
 def probe_image(height: int, width: int) -> Tensor:

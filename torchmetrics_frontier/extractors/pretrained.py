@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,12 @@ def describe(kind: str, name: ModelName, model: Any, absent: set[str], **setting
     total = sum(int(weight.float().numpy().view(np.uint32).sum(dtype=np.uint64)) for weight in weights)
     location = os.path.abspath(name) if os.path.isdir(name) else os.fspath(name)
     return Description(kind, location, hashlib.sha256(str(total).encode()).hexdigest()[:16], tuple(settings.items()))
+
+
+def with_precision(description: Description, model: Any) -> Description:
+    """Rows from bfloat16 weights differ visibly from those of float32, and rows from float16 do not."""
+    precision = "bfloat16" if model.dtype == torch.bfloat16 else "float"
+    return replace(description, settings=(*description.settings, ("precision", precision)))
 
 
 def refusal(name: ModelName, reason: str) -> ValueError:

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier.data.description import Description
 from torchmetrics_frontier.extractors.pooling import Pooling
-from torchmetrics_frontier.extractors.pretrained import ModelName, describe, load_model, refusal
+from torchmetrics_frontier.extractors.pretrained import ModelName, describe, load_model, refusal, with_precision
 from torchmetrics_frontier.extractors.tokens import TokenReader
 
 DEFAULT_TEXT_MODEL = "openai-community/gpt2-large"
@@ -55,12 +56,16 @@ class TextFeatures(nn.Module):
             raise refusal(model, f"{type(whole).__name__} is not a model of text alone")
         self.model.config.use_cache = False  # nothing is generated, and the cache would be far larger than the states
         self.tokenizer: Any = AutoTokenizer.from_pretrained(model)
-        self._pooling = Pooling.of(model)
+        self._pooling = Pooling.of(model, whole.config.architectures or ())
         context = getattr(self.model.config, "max_position_embeddings", max_length)
         self.max_length: int = min(max_length, context, self.tokenizer.model_max_length, self._pooling.max_length)
         settings = {"max_length": self.max_length, "pooling": self._pooling.mode}
-        self.description = describe("TextFeatures", model, whole, absent, **settings)
+        self._description = describe("TextFeatures", model, whole, absent, **settings)
         self._reader = TokenReader(self.tokenizer, self.max_length, pad_token_id, self._pooling.lowers_case)
+
+    @property
+    def description(self) -> Description:
+        return with_precision(self._description, self.model)
 
     @property
     def pad_token_id(self) -> int | None:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmetrics_frontier._runtime.closures import needs_all_ranks
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import HALF_DTYPES, call_frozen
-from torchmetrics_frontier._runtime.sharding import needs_all_ranks
 from torchmetrics_frontier.data.inputs import Feature, as_numbers, extract
 from torchmetrics_frontier.information.split import Split
 

@@ -13,7 +13,7 @@ from torchmetrics import Metric
 from torchmetrics_frontier._runtime import arguments, collectives
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU, working_device
-from torchmetrics_frontier._runtime.exceptions import Fit, UnscorableError, warn
+from torchmetrics_frontier._runtime.exceptions import Fit, UnscorableError, is_called_by_lightning, warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.layout import Layout
@@ -33,6 +33,7 @@ DEFAULT_MAX_BYTES = 16 * 2**30
 class _Status(NamedTuple):
     """One rank's part of the first exchange."""
 
+    call: str
     version: bytes
     cached_versions: list[bytes] | None
     seed: int
@@ -67,7 +68,7 @@ class RowMetric(HostedMetric, Generic[Fit]):
             if not hasattr(type(self), name):  # a property serves it
                 setattr(self, name, value)
         self._options, self._recipe, self._kept = tuple(options), recipe, tuple(kept)
-        self._saves_state = False
+        self._saves_state, self._logged_version = False, b""
         self.register_load_state_dict_pre_hook(RowMetric._load)  # type: ignore[no-untyped-call]
 
     @abstractmethod
@@ -202,12 +203,18 @@ class RowMetric(HostedMetric, Generic[Fit]):
     # Computing
 
     @contextmanager
-    def _fitted(self) -> Iterator[tuple[Fit, World]]:
+    def _fitted(self, call: str = "compute") -> Iterator[tuple[Fit, World]]:
         """The fit for the current rows of all ranks. Any warning comes after the last collective."""
+        if is_called_by_lightning():
+            self._logged_version = self.store.version
         with plain_float32():
             world = self.connect(self._storage_device())
             cached_versions, outcome = self.store.cache.get(self._recipe, (None, None))
-            statuses = world.gather(lambda: self._status(cached_versions if self.compute_with_cache else None))
+            statuses = world.gather(lambda: self._status(call, cached_versions if self.compute_with_cache else None))
+            if len(set(calls := [status.call for status in statuses])) > 1:
+                raise ValueError(
+                    f"All ranks must call the same method of {type(self).__name__}, but they call {calls}."
+                )
             versions = [status.version for status in statuses]
             is_cached = all(status.cached_versions == versions for status in statuses)
             if not is_cached:
@@ -217,9 +224,10 @@ class RowMetric(HostedMetric, Generic[Fit]):
             yield outcome, world
         warn([] if is_cached else outcome.notes)
 
-    def _status(self, cached_versions: list[bytes] | None) -> _Status:
+    def _status(self, call: str, cached_versions: list[bytes] | None) -> _Status:
         streams = self.store.streams
         return _Status(
+            call,
             self.store.version,
             cached_versions,
             self.seed,
@@ -261,7 +269,10 @@ class RowMetric(HostedMetric, Generic[Fit]):
         destination = super().state_dict(destination, prefix, keep_vars)
         if self._saves_state:
             position = collectives.position(self.process_group) if self.sync_on_compute else (0, 1)
-            destination.update({prefix + k: v for k, v in checkpoint.save(self.store.streams, *position).items()})
+            # Lightning resets a metric that it has logged only after its checkpoint. The next rows must replace these.
+            is_finished = self._logged_version == self.store.version
+            streams = {name: stream.kept() if is_finished else stream for name, stream in self.store.streams.items()}
+            destination.update({prefix + k: v for k, v in checkpoint.save(streams, *position).items()})
         return destination
 
     def _load(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -132,7 +132,7 @@ class GILBO(RowMetric[Bound]):
 
     def calibration(self) -> diagnostics.Calibration:
         """How often the encoder's regions hold the true latent, on held-out pairs. Every rank must call it."""
-        with self._fitted() as (bound, world):
+        with self._fitted("a diagnostic") as (bound, world):
             return diagnostics.calibration(_model(bound), self.seed, world)
 
     def consistency(
@@ -151,7 +151,7 @@ class GILBO(RowMetric[Bound]):
             raise TypeError(f"The consistency check needs a `generator` from latents to samples, got {generator!r}.")
         count = arguments.integer("num_samples", num_samples, 1, 100_000)
         fresh = self._source(generator)
-        with self._fitted() as (bound, world):
+        with self._fitted("a diagnostic") as (bound, world):
             return diagnostics.consistency(_model(bound), fresh, samples, count, self.seed, world)
 
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Bound:

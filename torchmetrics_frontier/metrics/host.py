@@ -82,6 +82,12 @@ class HostedMetric(Metric):
             self._follow_device()
         return self
 
+    def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
+        raise TypeError(
+            f"{type(self).__name__} has no value for a batch, so `Running` cannot join those of several. Feed it the "
+            "rows that you want to compare, and call `reset()` after `compute()`."
+        )
+
     def _unwrap_compute(self) -> None:
         # torchmetrics' wrapper answers from its cache before any exchange. Ranks that have not updated since would
         # then leave the others waiting.

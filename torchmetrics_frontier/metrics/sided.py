@@ -54,7 +54,8 @@ class SidedMetric(RowMetric[Fit]):
     def _require_conditions_allowed(self) -> None:
         if not self.takes_conditions:
             raise ValueError(
-                f"{type(self).__name__} takes no `condition`. Only `FrontierIntegral` and `DivergenceFrontier` do."
+                f"{type(self).__name__} takes no `condition`. Only `FrontierIntegral` and `DivergenceFrontier` do. A "
+                "`MetricCollection` hands it to all its members, so put those two into one of their own."
             )
 
     def _check_streams(self, layouts: Mapping[str, Layout], lengths: Mapping[str, int]) -> None:

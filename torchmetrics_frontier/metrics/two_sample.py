@@ -48,7 +48,7 @@ class TwoSampleMetric(SidedMetric[Evaluation], Generic[Result, Report]):
 
         It shares `compute`'s fit. A learned frontier integral is then fitted with other seeds too, for its error.
         """
-        with self._fitted() as (evaluation, world):
+        with self._fitted("report") as (evaluation, world):
             return cast(Report, self.measure.report(evaluation, world))
 
     def scores(self) -> tuple[Tensor, Tensor]:

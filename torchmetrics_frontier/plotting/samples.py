@@ -8,9 +8,8 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from torchmetrics_frontier.data.ambiguity import item_has_fields
-from torchmetrics_frontier.data.fields import samples_in
-from torchmetrics_frontier.data.pictures import is_pil, pil_pixels
+from torchmetrics_frontier.data.fields import item_has_fields, samples_in
+from torchmetrics_frontier.data.pictures import is_pil, pixels_of
 from torchmetrics_frontier.neighbours.report import CopyReport
 from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
@@ -93,7 +92,7 @@ def _show(ax: Axes, sample: Any) -> None:
     if isinstance(sample, str):
         ax.text(0, 0.5, textwrap.fill(sample, 46, max_lines=6), fontsize=7, va="center", parse_math=False)
         return
-    image = torch.as_tensor(pil_pixels(sample)[0] if is_pil(sample) else sample).detach().float().cpu()
+    image = torch.as_tensor(pixels_of(sample) if is_pil(sample) else sample).detach().float().cpu()
     if image.ndim < 2:
         ax.plot(image.reshape(-1), marker=".")
         return

@@ -3,45 +3,56 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from torchmetrics_frontier._runtime.exceptions import needs_extra
-from torchmetrics_frontier.data.features import array_names
+from torchmetrics_frontier.data.extracted import array_names
 from torchmetrics_frontier.data.pictures import Pictures
 
 
 class ArrayFile:
     """It is read in batches, since the images that diffusion papers publish this way take many gigabytes."""
 
-    def __init__(self, path: Path, key: str | None) -> None:
-        self.path, self.key = path, _choose_key(path, key) if path.suffix.lower() == ".npz" else None
+    def __init__(self, path: Path, keys: Sequence[str]) -> None:
+        self.path, self.key = path, _choose_key(path, keys) if path.suffix.lower() == ".npz" else None
         with self._opened() as file:
             read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             self.shape, self._is_transposed, self.dtype = read_header(file)
             self._offset = file.tell()
         if self.dtype.kind not in "biufU" or not self.shape:
             raise ValueError(f"{path} must hold numbers or texts, one sample a row, got {self.dtype} of {self.shape}.")
-        if self.key == "arr_0" and key is None and len(self.shape) != 4 and len(array_names(path)) > 1:
+        if self.key == "arr_0" and not keys and len(self.shape) != 4 and len(array_names(path)) > 1:
             raise _several_arrays(path)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     @property
-    def holds_images(self) -> bool:
-        return len(self.shape) == 4 and (self.shape[1] in (1, 3) or self.shape[3] in (1, 3, 4))
+    def kind(self) -> Literal["images", "maybe images", "text", "rows"]:
+        """Grey images have the shape of series, and floats with their channels last that of motions."""
+        if self.dtype.kind == "U":
+            return "text"
+        if self.holds_pictures or (len(self.shape) == 4 and self.shape[1] in (1, 3) and min(self.shape[2:]) > 1):
+            return "images"
+        return (
+            "maybe images" if self._has_channels_last or (len(self.shape) == 3 and min(self.shape[1:]) > 4) else "rows"
+        )
 
     @property
     def holds_pictures(self) -> bool:
         """8-bit images with their channels last."""
-        return self.holds_images and self.shape[1] not in (1, 3) and self.dtype == np.uint8
+        return self._has_channels_last and self.dtype == np.uint8
+
+    @property
+    def _has_channels_last(self) -> bool:
+        return len(self.shape) == 4 and self.shape[3] in (1, 3, 4) and self.shape[1] not in (1, 3) and self.shape[2] > 1
 
     def batches(self, part: range, size: int) -> Iterator[Any]:
         for batch in self._arrays(part, size):
@@ -77,16 +88,19 @@ class ArrayFile:
                 raise ValueError(f"{self.path} is not a NumPy file, or is damaged: {error}") from error
 
 
-def _choose_key(path: Path, key: str | None) -> str:
+def _choose_key(path: Path, keys: Sequence[str]) -> str:
     names = array_names(path)
-    if key in names:
-        return key
+    if named := [key for key in keys if key in names]:
+        return named[0]
     if len(names) == 1:
         return names[0]
-    if key is None and "arr_0" in names:  # next to its labels or statistics
+    if not keys and "arr_0" in names:  # next to its labels or statistics
         return "arr_0"
     raise _several_arrays(path)
 
 
 def _several_arrays(path: Path) -> ValueError:
-    return ValueError(f"{path} holds the arrays {array_names(path)}. Name the one with the samples as `field`.")
+    return ValueError(
+        f"{path} holds the arrays {array_names(path)}. Name the one with the samples as `field`, or in a shell as "
+        "`--field`, which may be given once for each kind of file."
+    )

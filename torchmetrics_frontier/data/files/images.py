@@ -55,7 +55,11 @@ def _read(path: str) -> Any:
         from PIL import Image, ImageOps
     try:
         with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored)
+            # A camera's MPO file is one photograph, with previews or depth maps behind it.
+            if getattr(stored, "is_animated", False) and stored.format != "MPO":
+                raise ValueError("it has several frames or pages. Save each as a file, or feed them as an array")
+            image: Any = ImageOps.exif_transpose(stored)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"The image {path} cannot be read: {error}") from error
-    return image.convert("I;16") if image.mode == "I" else image  # Pillow opens some 16-bit files as 32 bits
+    image.filename = path
+    return image
