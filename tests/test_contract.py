@@ -24,8 +24,8 @@ import torchmetrics_frontier
 from tests.kinds import COPIES, FI, KINDS, PAIRED, TRAIN, TWO_SAMPLE, normal, noted
 from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi, functional, reports
 from torchmetrics_frontier._runtime.isolation import plain_float32
-from torchmetrics_frontier.data import source
-from torchmetrics_frontier.information.encoders import training
+from torchmetrics_frontier.data import sources
+from torchmetrics_frontier.gilbo.encoders import training
 from torchmetrics_frontier.metrics.base import RowMetric
 from torchmetrics_frontier.two_sample.presets import FrontierPreset
 
@@ -157,7 +157,7 @@ def test_warnings_point_at_the_callers_line(kind):
 
 
 def test_no_progress_bar_is_drawn_into_a_file(capfd, monkeypatch):
-    for module in (source, training):
+    for module in (sources, training):
         monkeypatch.setattr(module, "tqdm", lambda *arguments, **options: tqdm(*arguments, **options | {"delay": 0}))
     PAIRED.expected(*PAIRED.data())
     FI.expected(*FI.data(), feature=torch.sin, batch_size=8)

@@ -18,8 +18,7 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.callbacks import FrontierCallback
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sample_sets import prepare
-from torchmetrics_frontier.neighbours.pool import Pool
-from torchmetrics_frontier.neighbours.search import Search
+from torchmetrics_frontier.neighbours.search import Pool, Search
 
 WIDE_TRAIN, HELD_OUT, NEW = normal(4000, 32).split([3000, 500, 500])
 

@@ -12,8 +12,8 @@ from examples.fashion_mnist import VAE, trained
 from tests.kinds import PAIRED, normal
 from torchmetrics_frontier import GILBO, FrontierWarning
 from torchmetrics_frontier.functional import gilbo
-from torchmetrics_frontier.information.encoders.boxes import Boxes
-from torchmetrics_frontier.information.encoders.reading import Reader
+from torchmetrics_frontier.gilbo.encoders.boxes import Boxes
+from torchmetrics_frontier.gilbo.encoders.linear import Reader
 
 
 class GaussianEncoder(nn.Linear):

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from torchmetrics_frontier import FrontierIntegral
-from torchmetrics_frontier.data import memory
 from torchmetrics_frontier.data.hashing import find
 from torchmetrics_frontier.data.rows import Rows
 
@@ -18,7 +17,7 @@ def numbered(start, stop):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_rows_never_change_whichever_of_them_are_extended(seed, monkeypatch):
-    monkeypatch.setattr(memory, "_MAX_SLAB_BYTES", 1000)
+    monkeypatch.setattr("torchmetrics_frontier.data.rows._MAX_SLAB_BYTES", 1000)
     rng, versions = np.random.default_rng(seed), [(Rows(), torch.empty(0, 4))]
     for step in range(200):
         rows, expected = versions[-1 if rng.random() < 0.9 else rng.integers(len(versions))]
@@ -33,7 +32,7 @@ def test_rows_never_change_whichever_of_them_are_extended(seed, monkeypatch):
 
 
 def test_many_small_batches_are_held_in_few_blocks_with_a_bounded_reserve(monkeypatch):
-    monkeypatch.setattr(memory, "_MAX_SLAB_BYTES", 16_000)
+    monkeypatch.setattr("torchmetrics_frontier.data.rows._MAX_SLAB_BYTES", 16_000)
     rows = Rows()
     for batch in numbered(0, 5000).split(3):
         rows = rows.extended(Rows([batch]))

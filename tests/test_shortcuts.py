@@ -13,9 +13,9 @@ from benchmarks import accuracy, cases
 from torchmetrics_frontier import MAUVE, FrontierIntegral
 from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier.quantizers import kmeans
-from torchmetrics_frontier.quantizers.learned.hands import Hands
+from torchmetrics_frontier.quantizers.kmeans import Shortlists
 from torchmetrics_frontier.quantizers.learned.mixture import _merged
-from torchmetrics_frontier.quantizers.shortlists import Shortlists
+from torchmetrics_frontier.quantizers.learned.permutation import Hands
 
 
 def normal(*shape, seed=0):
@@ -80,7 +80,7 @@ def test_mauve_is_the_same_without_shortlists(monkeypatch):
 def test_four_long_strides_come_as_close_to_the_points_as_six_plain_steps(name):
     points, ratios = POINTS[name](), []
     for starts in points[:600].split(100):
-        nearest = kmeans.search_from(points, starts, points.dtype)
+        nearest = kmeans.search_from(points, starts)
         ours = kmeans.lloyd(points, points.new_ones(len(points)), starts, nearest)[0]
         plain = torch.from_numpy(kmeans2(points.numpy(), starts.numpy(), 6, minit="matrix")[0])
         ratios.append(

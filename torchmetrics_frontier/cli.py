@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 import torch
 
 from torchmetrics_frontier import MAUVE, PRD, DivergenceFrontier, Features, FrontierIntegral, __version__, compare
-from torchmetrics_frontier.data.description import NO_EXTRACTOR, PIXELS, Description
 from torchmetrics_frontier.data.extracted import holds_features
 from torchmetrics_frontier.data.inputs import Feature
+from torchmetrics_frontier.data.layout import NO_EXTRACTOR, PIXELS, Description
 from torchmetrics_frontier.data.sources import open_path
 from torchmetrics_frontier.extractors.images import DEFAULT_IMAGE_MODEL, ImageFeatures
 from torchmetrics_frontier.extractors.pixels import RGBPixels

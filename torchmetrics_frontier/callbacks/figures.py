@@ -6,7 +6,7 @@ from typing import Any
 import fsspec
 
 from torchmetrics_frontier.callbacks.history import History
-from torchmetrics_frontier.callbacks.namespaces import is_a
+from torchmetrics_frontier.callbacks.strategies import is_a
 from torchmetrics_frontier.plotting.canvas import offscreen_axes, offscreen_figure
 from torchmetrics_frontier.plotting.samples import draw_extremes
 from torchmetrics_frontier.plotting.values import plot_curves_and_coarse, plot_results

@@ -14,17 +14,17 @@ from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.callbacks import strategies
 from torchmetrics_frontier.callbacks.history import History
-from torchmetrics_frontier.callbacks.namespaces import Callback, is_a
 from torchmetrics_frontier.callbacks.publisher import Publisher, logged_names, scalars
 from torchmetrics_frontier.callbacks.sampling import Request, Sampler
 from torchmetrics_frontier.callbacks.schedule import Progress, placeholders, require_patient_monitors
+from torchmetrics_frontier.callbacks.strategies import Callback, is_a
 from torchmetrics_frontier.callbacks.working_copies import LoaderMetrics, Report, Start
 from torchmetrics_frontier.data.batches import count_samples
 from torchmetrics_frontier.data.fields import batch_has_fields, parts_of, pick, samples_in, untransposed
 from torchmetrics_frontier.data.groups import as_ids
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.sources import open_source
-from torchmetrics_frontier.information.generation import SHARDED_GENERATOR
+from torchmetrics_frontier.gilbo.model import SHARDED_GENERATOR
 from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO

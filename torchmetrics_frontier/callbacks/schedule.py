@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torchmetrics_frontier.callbacks.namespaces import is_a
+from torchmetrics_frontier.callbacks.strategies import is_a
 
 #: Worse than any score. Infinity would end the run, since `EarlyStopping` stops at a value that is not finite.
 _UNSCORED = 1e9

@@ -1,13 +1,27 @@
-"""What a trainer says of its loaders and ranks, also when the ranks share one model."""
+"""What a trainer says of its loaders and ranks, in either of Lightning's two namespaces."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, cast
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, cast
 
+import pytorch_lightning
 import torch
 
-from torchmetrics_frontier.callbacks.namespaces import is_a
-from torchmetrics_frontier.data.source import Share
+from torchmetrics_frontier.data.sources import Share
+
+if TYPE_CHECKING or find_spec("lightning") is None:
+    Callback = pytorch_lightning.Callback
+else:
+    import lightning.pytorch
+
+    class Callback(pytorch_lightning.Callback, lightning.pytorch.Callback):
+        """Each namespace accepts only its own callbacks."""
+
+
+def is_a(instance: object, *names: str) -> bool:
+    """By the name of its class, in either namespace."""
+    return any(kind.__name__ in names for kind in type(instance).__mro__)
 
 
 def loaders(trainer: Any) -> list[Any]:

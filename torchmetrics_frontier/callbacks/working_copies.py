@@ -13,7 +13,7 @@ from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.data.inputs import extract
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.extractors.images import ImageFeatures
-from torchmetrics_frontier.information.report import GILBOReport
+from torchmetrics_frontier.gilbo.report import GILBOReport
 from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.naming import AnyMetric
 from torchmetrics_frontier.metrics.sided import SidedMetric

@@ -18,9 +18,8 @@ from typing_extensions import Self
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.arrays import as_batch, column_names
-from torchmetrics_frontier.data.description import NO_EXTRACTOR, Description
 from torchmetrics_frontier.data.groups import with_groups
-from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.layout import NO_EXTRACTOR, Description, Layout
 from torchmetrics_frontier.data.rows import Rows, stored_dtype
 
 FORMAT_VERSION = 2

@@ -44,6 +44,9 @@ class Features(Extracted):
                 such as (input, target), their index.
             group: An integer or a string for each sample, equal for those that belong together.
             batch_size: The most samples that `feature` gets at once.
+
+        Returns:
+            One row for each sample, in the order of the source.
         """
         (rows,) = open_source(source, "source", field).extract([feature], batch_size, CPU)
         return cls.from_rows(with_groups(rows, group, "group"))

@@ -1,11 +1,14 @@
-"""Brings the rows of all ranks into one frame: the same order of columns, and float32 without loss of what differs.
+"""Brings the rows of all ranks into one frame: one order of columns, one precision, and float32 without loss.
 
 float32 keeps seven digits. A column of timestamps differs only beyond those, so it is measured from its median.
 All sets are also rounded as the coarsest one has been.
+
+Rounded values recur, which would give a perfect model away unless the other side is rounded too. Half precision is
+stored as float32, and users cast it too, so only the values can tell.
 """
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
@@ -16,12 +19,9 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import block_size
-from torchmetrics_frontier.data.description import BYTES
 from torchmetrics_frontier.data.hashing import wide_keys
-from torchmetrics_frontier.data.layout import Layout, common_layout
-from torchmetrics_frontier.data.memory import allocate
-from torchmetrics_frontier.data.precision import Evidence, coarsest, evidence_of, rounded
-from torchmetrics_frontier.data.rows import Floats, Integers, Rows, stored_dtype
+from torchmetrics_frontier.data.layout import BYTES, Layout, common_layout
+from torchmetrics_frontier.data.rows import Floats, Integers, Rows, allocate, stored_dtype
 
 #: The medians are read from so many rows. Their keys choose them, so order and ranks do not matter.
 _PROBED_ROWS = 63
@@ -34,6 +34,14 @@ _LARGEST = 2.0**100
 #: Images in [0, 1] or [-1, 1] stay within this, also with a generator's overshoot, and so do normalized ones.
 _UNIT_IMAGES = 4.0
 _FLOAT32_MAX = torch.finfo(torch.float32).max
+#: Coarsest first.
+_PRECISIONS = (torch.bfloat16, torch.float16, torch.float32)
+#: Fewer different rows that a precision holds exactly are round numbers, and no sign of rounding.
+_ROWS_TO_SHOW_ROUNDING = 8
+#: Neither half precision has these last bits of a float32.
+_BEYOND_HALF = 2**13 - 1
+#: The precisions that hold some samples exactly, each with the keys of a few different rows that show it.
+Evidence = dict[torch.dtype, set[int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,3 +193,45 @@ def _blocks(rows: Rows) -> Iterator[Tensor]:
     """Unlike `Rows.blocks`, these never join batches, which may differ in dtype."""
     for batch in rows.batches:
         yield from batch.reshape(len(batch), -1).split(block_size(rows.width, batch.device))
+
+
+def evidence_of(blocks: Iterable[Tensor], is_wide: bool) -> Evidence:
+    """From flat samples. The first row nearly always ends the search."""
+    evidence: Evidence = {dtype: set() for dtype in _PRECISIONS}
+    if not is_wide:
+        evidence[torch.float32] = set(range(_ROWS_TO_SHOW_ROUNDING))
+    for block in blocks:
+        if block.dtype == torch.float32 and (block[0].cpu().numpy().view(np.uint32) & _BEYOND_HALF).any():
+            evidence = {dtype: keys for dtype, keys in evidence.items() if dtype == torch.float32}
+        if not (tested := [dtype for dtype in evidence if is_wide or dtype != torch.float32]):
+            break
+        values = _as_float(block)
+        for dtype in tested:
+            if not values.float().to(dtype).to(values).equal(values):
+                del evidence[dtype]
+            elif len(evidence[dtype]) < _ROWS_TO_SHOW_ROUNDING:
+                # Small whole numbers are exact in any precision, and so say nothing.
+                is_telling = ((values != values.round()) | (values.abs() > 2 / torch.finfo(dtype).eps)).any(1)
+                evidence[dtype].update(np.unique(wide_keys([values[is_telling]]))[:_ROWS_TO_SHOW_ROUNDING].tolist())
+    return evidence
+
+
+def coarsest(by_set: Sequence[Sequence[Evidence]]) -> torch.dtype | None:
+    """The precision that one set has been rounded to and another has not, from the evidence of their parts."""
+    for dtype in _PRECISIONS:
+        exact = [parts for parts in by_set if all(dtype in part for part in parts)]
+        if any(len(set().union(*(part[dtype] for part in parts))) >= _ROWS_TO_SHOW_ROUNDING for parts in exact):
+            return dtype if len(exact) < len(by_set) else None
+    return None
+
+
+def rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """In a dtype that holds the `values`. Those beyond the range of `dtype` stay as they are."""
+    values = _as_float(values)
+    nearest = values.float().to(dtype)
+    return torch.where(nearest.isinf(), values, nearest)
+
+
+def _as_float(values: Tensor) -> Tensor:
+    is_narrow = values.dtype.itemsize < 4 or values.dtype == torch.float32
+    return values.float() if is_narrow else values.double()

@@ -11,9 +11,8 @@ from torchmetrics_frontier._runtime.devices import working_device
 from torchmetrics_frontier._runtime.isolation import call_frozen
 from torchmetrics_frontier.data.arrays import as_batch, column_names, is_numeric_array, is_table
 from torchmetrics_frontier.data.batches import count_samples, fields_of
-from torchmetrics_frontier.data.description import PIXELS, Description
 from torchmetrics_frontier.data.extracted import Extracted
-from torchmetrics_frontier.data.layout import Layout
+from torchmetrics_frontier.data.layout import PIXELS, Description, Layout
 from torchmetrics_frontier.data.pictures import Pictures, is_pil
 from torchmetrics_frontier.data.rows import Rows
 

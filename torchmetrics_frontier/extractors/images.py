@@ -10,7 +10,7 @@ from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.exceptions import needs_extra
 from torchmetrics_frontier._runtime.isolation import plain_float32, seeded
-from torchmetrics_frontier.data.description import Description
+from torchmetrics_frontier.data.layout import Description
 from torchmetrics_frontier.data.pictures import Range
 from torchmetrics_frontier.extractors.pixels import PixelReader
 from torchmetrics_frontier.extractors.preprocessing import preprocessing_for, probe_image, steps_of

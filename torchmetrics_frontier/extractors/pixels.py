@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.arrays import as_batch
-from torchmetrics_frontier.data.description import PIXELS
+from torchmetrics_frontier.data.layout import PIXELS
 from torchmetrics_frontier.data.pictures import STRAY_DISTANCE, Range, is_pil, name_of, unit_pixels
 
 #: A batch is refused if more than this share of its values stray too far from the range.

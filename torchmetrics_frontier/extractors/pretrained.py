@@ -14,7 +14,7 @@ import torch
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.exceptions import needs_extra
 from torchmetrics_frontier._runtime.isolation import seeded
-from torchmetrics_frontier.data.description import Description
+from torchmetrics_frontier.data.layout import Description
 
 ModelName = str | os.PathLike[str]
 #: Checkpoints may lack these parts, and no features are taken from them then.

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.exceptions import needs_extra
-from torchmetrics_frontier.data.description import Description
+from torchmetrics_frontier.data.layout import Description
 from torchmetrics_frontier.extractors.pooling import Pooling
 from torchmetrics_frontier.extractors.pretrained import ModelName, describe, load_model, refusal, with_precision
 from torchmetrics_frontier.extractors.tokens import TokenReader

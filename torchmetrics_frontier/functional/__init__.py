@@ -11,7 +11,6 @@ from torchmetrics_frontier.estimation.bounds import (
     plug_in_error_rate,
     suggested_num_clusters,
 )
-from torchmetrics_frontier.functional.copy_rate import copy_rate
 from torchmetrics_frontier.functional.counts import (
     divergence_frontier_from_counts,
     f_divergence_from_counts,
@@ -21,11 +20,14 @@ from torchmetrics_frontier.functional.counts import (
     missing_mass_from_counts,
     prd_from_counts,
 )
-from torchmetrics_frontier.functional.divergence_frontier import divergence_frontier
-from torchmetrics_frontier.functional.frontier_integral import frontier_integral
-from torchmetrics_frontier.functional.gilbo import gilbo
-from torchmetrics_frontier.functional.mauve import mauve
-from torchmetrics_frontier.functional.prd import prd
+from torchmetrics_frontier.functional.samples import (
+    copy_rate,
+    divergence_frontier,
+    frontier_integral,
+    gilbo,
+    mauve,
+    prd,
+)
 
 __all__ = [
     "add_constant_error_rate",

@@ -17,7 +17,13 @@ from torchmetrics_frontier.functional.outputs import as_output
 def frontier_integral_from_counts(
     real_counts: Any, fake_counts: Any, *, estimator: IntegralEstimatorOption = "jackknife"
 ) -> Tensor:
-    """The frontier integral. With "plug-in", the counts may also be probabilities.
+    """Σ (p + q)/2 − pq·ln(p/q)/(p − q) over the cells. With "plug-in", the counts may also be probabilities.
+
+    Returns:
+        A scalar in [0, 1], which is NaN if a side has no rows.
+
+    References:
+        Liu et al., Divergence Frontiers for Generative Models, NeurIPS 2021.
 
     Example:
         >>> frontier_integral_from_counts([30, 10, 0], [10, 20, 10])
@@ -41,7 +47,14 @@ def divergence_frontier_from_counts(
     divergence: curves.Divergence = "kl",
     summary: curves.FrontierSummary | None = None,
 ) -> Tensor | curves.FrontierCurve:
-    """The divergence frontier, or a `summary` of it."""
+    """D(P‖R) against D(Q‖R), for R = λP + (1 − λ)Q.
+
+    Returns:
+        A `FrontierCurve`, or a scalar if `summary` is set.
+
+    References:
+        Djolonga et al., Precision-Recall Curves Using Information Divergence Frontiers, AISTATS 2020.
+    """
     return as_output(curves.FrontierScore(estimator, lambdas, divergence, summary)(_runs(real_counts, fake_counts)))
 
 
@@ -53,7 +66,14 @@ def mauve_from_counts(
     scaling: float = 5.0,
     num_weights: int = 25,
 ) -> Tensor:
-    """MAUVE, or MAUVE* with "krichevsky-trofimov"."""
+    """The area under (exp(−c·KL(Q‖R)), exp(−c·KL(P‖R))). With "krichevsky-trofimov" it is MAUVE*.
+
+    Returns:
+        A scalar in (0, 1].
+
+    References:
+        Pillutla et al., MAUVE: Measuring the Gap Between Neural Text and Human Text, NeurIPS 2021.
+    """
     return as_output(curves.MAUVEScore(estimator, scaling, num_weights)(_runs(real_counts, fake_counts)))
 
 
@@ -66,7 +86,14 @@ def prd_from_counts(
     summary: Literal["f_beta"] | None = None,
     beta: float = 8.0,
 ) -> Tensor | curves.PRDCurve:
-    """The precision-recall curve, or a `summary` of it."""
+    """Precision(s) = Σ min(s·p, q) against recall = precision/s.
+
+    Returns:
+        A `PRDCurve`, or a scalar if `summary` is set.
+
+    References:
+        Sajjadi et al., Assessing Generative Models via Precision and Recall, NeurIPS 2018.
+    """
     return as_output(curves.PRDScore(estimator, num_angles, summary, beta)(_runs(real_counts, fake_counts)))
 
 
@@ -82,6 +109,9 @@ def f_divergence_from_counts(
 
     `divergence` is "kl", "chi2", "jensen-shannon", "total-variation", "squared-hellinger" or a convex function of
     a tensor with f(1) = 0.
+
+    Returns:
+        The scalar Σ r·f(p/r), for the mixture r.
 
     Example:
         >>> f_divergence_from_counts([3, 1], [1, 3], "total-variation", estimator="plug-in")

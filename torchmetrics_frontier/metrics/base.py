@@ -18,7 +18,7 @@ from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Rows
-from torchmetrics_frontier.metrics import checkpoint
+from torchmetrics_frontier.metrics import state
 from torchmetrics_frontier.metrics.host import HostedMetric
 from torchmetrics_frontier.metrics.state import Origin, State, Stream, absent_ranks
 
@@ -174,17 +174,17 @@ class RowMetric(HostedMetric, Generic[Fit]):
     @property
     def metric_state(self) -> dict[str, list[Tensor] | Tensor]:
         """This rank's rows as a list of batches for each stream, with any conditions and names of their columns."""
-        return {**checkpoint.as_lists(self.store.streams)}
+        return {**state.as_lists(self.store.streams)}
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the rows of another metric of this class, of its `metric_state`, or of its persistent `state_dict`."""
-        known_keys = set(checkpoint.keys(self.streams))
+        known_keys = set(state.keys(self.streams))
         if isinstance(incoming_state, type(self)):
             incoming = incoming_state.store.streams
         elif isinstance(incoming_state, dict) and "format_version" in incoming_state:
-            incoming = checkpoint.load(incoming_state, self.streams)
+            incoming = state.load(incoming_state, self.streams)
         elif isinstance(incoming_state, dict) and {*self.streams} <= incoming_state.keys() <= known_keys:
-            incoming = checkpoint.from_lists(incoming_state, self.streams)
+            incoming = state.from_lists(incoming_state, self.streams)
         else:
             raise ValueError(
                 f"`incoming_state` must be a {type(self).__name__} or a dict with the keys {self.streams}, "
@@ -272,13 +272,13 @@ class RowMetric(HostedMetric, Generic[Fit]):
             # Lightning resets a metric that it has logged only after its checkpoint. The next rows must replace these.
             is_finished = self._logged_version == self.store.version
             streams = {name: stream.kept() if is_finished else stream for name, stream in self.store.streams.items()}
-            destination.update({prefix + k: v for k, v in checkpoint.save(streams, *position).items()})
+            destination.update({prefix + k: v for k, v in state.save(streams, *position).items()})
         return destination
 
     def _load(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
-        keys = [key for key in checkpoint.keys(self.streams) if prefix + key in state_dict]
+        keys = [key for key in state.keys(self.streams) if prefix + key in state_dict]
         if keys:
-            self._restore(checkpoint.load({key: state_dict.pop(prefix + key) for key in keys}, self.streams))
+            self._restore(state.load({key: state_dict.pop(prefix + key) for key in keys}, self.streams))
 
 
 def _short_repr(option: object) -> str:

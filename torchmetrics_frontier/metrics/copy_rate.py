@@ -12,7 +12,7 @@ from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.sided import SidedMetric
-from torchmetrics_frontier.neighbours.path import Copies, find_copies
+from torchmetrics_frontier.neighbours.copies import Copies, find_copies
 from torchmetrics_frontier.neighbours.report import CopyReport
 from torchmetrics_frontier.neighbours.training import TrainingSet
 

@@ -32,6 +32,9 @@ class DivergenceFrontier(TwoSampleMetric[Tensor | FrontierCurve, TwoSampleReport
         ValueError: If an option is out of range, the sides differ in width, or one was never fed.
         TypeError: If an option or a batch has the wrong type.
 
+    References:
+        Djolonga et al., Precision-Recall Curves Using Information Divergence Frontiers, AISTATS 2020.
+
     Example:
         >>> import torch
         >>> metric = DivergenceFrontier(lambdas=[0.1, 0.9])

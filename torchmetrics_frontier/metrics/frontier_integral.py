@@ -46,6 +46,9 @@ class FrontierIntegral(TwoSampleMetric[Tensor, FrontierIntegralReport]):
         ValueError: If an option is out of range, the sides differ in width, or one was never fed.
         TypeError: If an option or a batch has the wrong type.
 
+    References:
+        Liu et al., Divergence Frontiers for Generative Models, NeurIPS 2021.
+
     Example:
         >>> import torch
         >>> metric = FrontierIntegral()

@@ -13,14 +13,13 @@ from torchmetrics_frontier.data.inputs import Feature, as_pairs, check_pairing, 
 from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
-from torchmetrics_frontier.information import diagnostics
-from torchmetrics_frontier.information.encoders.training import TrainingCurve
-from torchmetrics_frontier.information.generation import Circumstances, Generator
-from torchmetrics_frontier.information.model import Bound, Model
-from torchmetrics_frontier.information.pipeline import estimate
-from torchmetrics_frontier.information.priors import PriorOption
-from torchmetrics_frontier.information.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
-from torchmetrics_frontier.information.report import GILBOReport, landmarks
+from torchmetrics_frontier.gilbo import diagnostics
+from torchmetrics_frontier.gilbo.encoders.training import TrainingCurve
+from torchmetrics_frontier.gilbo.model import Bound, Circumstances, Generator, Model
+from torchmetrics_frontier.gilbo.pipeline import estimate
+from torchmetrics_frontier.gilbo.priors import PriorOption
+from torchmetrics_frontier.gilbo.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
+from torchmetrics_frontier.gilbo.report import GILBOReport, landmarks
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES, RowMetric
 
 
@@ -48,6 +47,9 @@ class GILBO(RowMetric[Bound]):
     Raises:
         ValueError: If an option is out of range, the lengths of a batch differ, or the latents do not follow the prior.
         TypeError: If an option or a batch has the wrong type.
+
+    References:
+        Alemi and Fischer, GILBO: One Metric to Measure Them All, NeurIPS 2018.
 
     Example:
         >>> import torch

@@ -33,6 +33,9 @@ class MAUVE(TwoSampleMetric[Tensor, TwoSampleReport]):
         ValueError: If an option is out of range, the sides differ in width, or one was never fed.
         TypeError: If an option or a batch has the wrong type.
 
+    References:
+        Pillutla et al., MAUVE: Measuring the Gap Between Neural Text and Human Text, NeurIPS 2021.
+
     Example:
         >>> import torch
         >>> metric = MAUVE()

@@ -34,6 +34,9 @@ class PRD(TwoSampleMetric[Tensor | PRDCurve, TwoSampleReport]):
         ValueError: If an option is out of range, the sides differ in width, or one was never fed.
         TypeError: If an option or a batch has the wrong type.
 
+    References:
+        Sajjadi et al., Assessing Generative Models via Precision and Recall, NeurIPS 2018.
+
     Example:
         >>> import torch
         >>> metric = PRD(summary="f_beta")

@@ -7,8 +7,8 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from torchmetrics_frontier.information.diagnostics import Calibration, Consistency
-from torchmetrics_frontier.information.report import GILBOReport
+from torchmetrics_frontier.gilbo.diagnostics import Calibration, Consistency
+from torchmetrics_frontier.gilbo.report import GILBOReport
 from torchmetrics_frontier.plotting.canvas import Plot, axes_or_new
 from torchmetrics_frontier.plotting.samples import gallery
 

@@ -12,9 +12,8 @@ from torch import Tensor
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.hashing import Keys
-from torchmetrics_frontier.data.layout import Layout
 from torchmetrics_frontier.data.rows import Floats, Integers, Rows
-from torchmetrics_frontier.quantizers.protocol import Plan, Quantizer
+from torchmetrics_frontier.quantizers.protocol import Plan
 from torchmetrics_frontier.quantizers.sampling import Sample
 
 
@@ -46,7 +45,7 @@ class Clusters:
 
 
 @dataclass(frozen=True, eq=False)
-class UserQuantizer(Quantizer):
+class UserQuantizer:
     """Fits copies of `clusterer` on the rows as they were fed, and leaves the original alone."""
 
     clusterer: Any
@@ -56,27 +55,21 @@ class UserQuantizer(Quantizer):
         methods = [callable(getattr(candidate, name, None)) for name in ("fit", "predict", "fit_predict")]
         return not isinstance(candidate, type) and methods[0] and any(methods[1:])
 
-    def sample_size(self, num_cells: int, layout: Layout) -> int:
-        if layout.is_labels:
-            raise ValueError("Integers of shape (n,) are category labels, which take no `quantizer`. Pass floats.")
-        return _rows_needed(num_cells)
+    def sample_size(self, num_cells: int) -> int:
+        return max(8192, 32 * num_cells)
 
-    def fit(self, sample: Sample, plan: Plan, dtype: torch.dtype) -> Clusters:
+    def fit(self, sample: Sample, plan: Plan) -> Clusters:
         return sample.on_one_rank(lambda points: self._draw(points, sample.set_weights.sum(0), plan))
 
     def _draw(self, points: Tensor, weights: Floats, plan: Plan) -> Clusters:
         # Not every clusterer takes weights, so they become repeats, scaled down to keep the sample bounded.
-        repeats = np.ceil(weights * min(1.0, _rows_needed(plan.num_cells) / weights.sum())).astype(np.int64)
+        repeats = np.ceil(weights * min(1.0, self.sample_size(plan.num_cells) / weights.sum())).astype(np.int64)
         rows = np.repeat(points.cpu().numpy(), repeats, 0)
         models = []
         for run in range(plan.num_runs):
             with seeded(points.device, plan.seed, run):
                 models.append(_fit(copy.deepcopy(self.clusterer), rows.copy()))
         return Clusters(models, [np.unique(_predict(model, Rows([points]))) for model in models])
-
-
-def _rows_needed(num_cells: int) -> int:
-    return max(8192, 32 * num_cells)
 
 
 def _fit(model: Any, rows: NDArray[np.float32]) -> Clusterer:

@@ -2,31 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier.data.hashing import Keys
-from torchmetrics_frontier.data.rows import Floats, Integers, Rows
+from torchmetrics_frontier.data.rows import Floats, Integers
 from torchmetrics_frontier.data.sample_sets import SIDES, SampleSets
 from torchmetrics_frontier.estimation.cells import joining_singles
 from torchmetrics_frontier.estimation.estimators import Counts, Levels, Run
+from torchmetrics_frontier.quantizers.protocol import Cells
 
 #: In place of a cell, for a row that is left out.
 UNCOUNTED = -1
 #: Groups are dealt to so many units, which adds under 1% to the variance. Very many cells get fewer, to save room.
 NUM_UNITS, _FEWEST_UNITS, _MOST_ENTRIES = 128, 16, 2**20
-
-
-class Cells(Protocol):
-    """The fitted cells of all runs."""
-
-    @property
-    def num_cells(self) -> int: ...
-
-    def predict(self, points: Rows, keys: Keys) -> Integers:
-        """Non-negative cell indices of shape (runs, rows)."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.hashing import Keys
 from torchmetrics_frontier.data.rows import Integers, Rows
-from torchmetrics_frontier.quantizers.geometric import GeometricQuantizer
 from torchmetrics_frontier.quantizers.protocol import Plan
 from torchmetrics_frontier.quantizers.sampling import Sample
 
@@ -38,14 +37,16 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Lattice(GeometricQuantizer):
+class Lattice:
     """Equal steps over the central 99% of each axis. Wide rows use three principal axes, or more if k allows."""
 
-    def rows_needed(self, num_cells: int) -> int:
+    def sample_size(self, num_cells: int) -> int:
         return max(4096, num_cells)
 
-    def draw(self, points: Tensor, sample: Sample, plan: Plan, dtype: torch.dtype) -> Grid:
-        points = points.float()
+    def fit(self, sample: Sample, plan: Plan) -> Grid:
+        return sample.on_one_rank(lambda points: self._draw(points.float(), plan))
+
+    def _draw(self, points: Tensor, plan: Plan) -> Grid:
         with_two_steps, with_three_steps = (int(math.log(plan.num_cells, steps) + 1e-9) for steps in (2, 3))
         dims = min(*points.shape, max(min(3, with_two_steps), with_three_steps))
         axes = torch.eye(dims, device=points.device)

@@ -55,7 +55,7 @@ class Affine:
         neighbours are in comparison. Few dimensions, or tight clusters far apart, need more bits.
         """
         points = self.apply(rows).double()
-        squares = linalg.as_queries(points, points.dtype) @ linalg.as_targets(points, points.dtype)
+        squares = linalg.as_queries(points) @ linalg.as_targets(points)
         spacing = squares.topk(min(_NEIGHBOUR, len(points)), largest=False).values[:, -1]
         tightest_tenth = float(linalg.quantile((spacing / points.square().sum(1)).nan_to_num(1.0), 0.1))
         crowding = min(1.0, len(points) / (_NEIGHBOUR * num_cells)) ** (2 / min(points.shape[1], _INTRINSIC_DIMS))

@@ -16,8 +16,7 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.hashing import Keys, find, priorities
-from torchmetrics_frontier.data.memory import allocate
-from torchmetrics_frontier.data.rows import Floats, Integers, Rows
+from torchmetrics_frontier.data.rows import Floats, Integers, Rows, allocate
 from torchmetrics_frontier.data.sample_sets import SampleSets
 
 Fitted = TypeVar("Fitted")

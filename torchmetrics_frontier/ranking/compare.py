@@ -14,14 +14,13 @@ from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Integers, Rows
-from torchmetrics_frontier.data.source import Source
-from torchmetrics_frontier.data.sources import open_source
+from torchmetrics_frontier.data.sources import Source, open_source
 from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
 from torchmetrics_frontier.metrics.naming import by_name
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
-from torchmetrics_frontier.neighbours.path import find_copies
+from torchmetrics_frontier.neighbours.copies import find_copies
 from torchmetrics_frontier.ranking.table import Comparison, ModelReport
 from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS, Evaluation
 from torchmetrics_frontier.two_sample.report import Example, TwoSampleReport
@@ -57,6 +56,9 @@ def compare(
         field: The key of the samples in JSON records, in dicts, or among the arrays of a `.npz` file. For items
             such as (input, target), their index.
         batch_size: The most samples that an extractor gets at once.
+
+    Returns:
+        A `Comparison`, which prints as a table with the best model first.
 
     Raises:
         ValueError: If a source cannot be read, the rows are not alike, or the first metric is a curve.

@@ -66,11 +66,11 @@ class _Solution(NamedTuple):
     is_dependent: bool = False
 
 
-def find_groups(sets: SampleSets, counts_keys: bool, world: World) -> tuple[Groups, list[str]]:
-    """With any warning. If the quantizer `counts_keys`, the data is discrete. Every rank must call it."""
+def find_groups(sets: SampleSets, is_discrete: bool, world: World) -> tuple[Groups, list[str]]:
+    """With any warning. The user may have said that the data `is_discrete`. Every rank must call it."""
     has_ids, are_labels = np.array([sets[side].has_ids for side in SIDES]), sets["real"].layout.is_labels
     bare = world.run(lambda: _without_conditions(sets))
-    signs = _Signs() if are_labels else _look(bare, has_ids, counts_keys, world)
+    signs = _Signs() if are_labels else _look(bare, has_ids, is_discrete, world)
     names = {side: rows.shard.keys.copy() for side, rows in sets.items()}
     is_surplus = {side: np.zeros(len(keys), np.bool_) for side, keys in names.items()}
     if not (has_ids.any() or signs.has_repeats or signs.finding.reach):

@@ -16,7 +16,7 @@ from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier._runtime.devices import block_size
 from torchmetrics_frontier.data.hashing import Keys
 from torchmetrics_frontier.data.rows import Floats, Integers, Rows
-from torchmetrics_frontier.data.shards import Shard
+from torchmetrics_frontier.data.sample_sets import Shard
 from torchmetrics_frontier.quantizers.sampling import Sample
 
 Mask = NDArray[np.bool_]
@@ -25,6 +25,8 @@ _NUM_AXES, _ROWS_FOR_AXES = 64, 384
 #: A column may be so many times as wide as three in four are. A wider one is shrunk, or it would hide the others.
 _WIDEST = 3.0
 _NUM_PROBES, _ROWS_IN_RADIUS, _FEWEST_LANDMARKS = 128, 128, 6
+#: A clump of more than this share of a side is taken for a mode, so a radius holds no more.
+_LARGEST_CLUMP = 1 / 16
 #: Rows of one side form a clump if chance puts a row so near this rarely. If both sides show it, less is a sign.
 _BY_CHANCE, _BY_CHANCE_ON_BOTH_SIDES = 0.002, 0.1
 #: The standard errors by which generated rows must lie nearer to real ones than those do to each other.
@@ -105,10 +107,9 @@ class Space:
 
         is_on_side, sizes = sample.counts > 0, np.array([part.num_distinct for part in sample.sets.values()])
         held = is_on_side.sum(1)
+        wanted = (held * min(_ROWS_IN_RADIUS / sizes.min(), _LARGEST_CLUMP)).astype(np.int64)
         # A side of a few distinct rows has no radius.
-        ranks = np.minimum(held // 4, np.maximum(_FEWEST_LANDMARKS, held * _ROWS_IN_RADIUS // sizes.min())) * (
-            held >= 8
-        )
+        ranks = np.minimum(held // 4, np.maximum(_FEWEST_LANDMARKS, wanted)) * (held >= 8)
         # The sample begins with its frequent rows and ends with those behind the axes, so the probes come between.
         order = np.roll(np.arange(len(rows)), _ROWS_FOR_AXES + 4 * _NUM_PROBES)
         chosen = [order[side[order]][:_NUM_PROBES] for side in is_on_side]
@@ -215,7 +216,7 @@ class Space:
 
         It never looks at the sides. If it did, equal sides would not stay equal within and between the groups.
         """
-        queries, targets = linalg.as_queries(points, points.dtype), linalg.as_targets(points, points.dtype)
+        queries, targets = linalg.as_queries(points), linalg.as_targets(points)
         by_block = (_squares(block, self.landmarks).cpu().numpy() for block in points.split(4096))
         on_host = np.concatenate([_radii(squares, self.is_on_side, self.ranks).min(0) for squares in by_block])
         radii, size = torch.from_numpy(on_host**2).to(points), max(256, block_size(len(points), points.device))

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier.data.frames import Frame
+from torchmetrics_frontier.data.hashing import Keys
+from torchmetrics_frontier.data.sample_sets import SampleSets
 from torchmetrics_frontier.estimation.bounds import suggested_num_clusters
 from torchmetrics_frontier.quantizers.categories import Categories
 from torchmetrics_frontier.quantizers.clusterers import Clusterer, UserQuantizer
@@ -11,8 +14,25 @@ from torchmetrics_frontier.quantizers.kmeans import KMeans
 from torchmetrics_frontier.quantizers.lattice import Lattice
 from torchmetrics_frontier.quantizers.learned.classifiers import NeighbourVote, Network
 from torchmetrics_frontier.quantizers.learned.learner import Learner
-from torchmetrics_frontier.quantizers.projection import robust_pca, unit_length_pca
-from torchmetrics_frontier.quantizers.protocol import FittedQuantizer, Plan, Quantizer
+from torchmetrics_frontier.quantizers.projection import Affine, robust_pca, unit_length_pca
+from torchmetrics_frontier.quantizers.protocol import Cells, Plan, Quantizer
+
+
+@dataclass(frozen=True, eq=False)
+class FittedQuantizer:
+    """The cells of a report. Pass it as `quantizer=` to count other samples in the same cells."""
+
+    frame: Frame
+    projection: Affine | None
+    cells: Cells
+    origin: Quantizer
+    seen_keys: Keys
+    #: The option `quantizer` that learned a score beside the cells. That is learned again for each model.
+    learner: str | None = None
+
+    def __repr__(self) -> str:
+        return f"FittedQuantizer({self.cells.num_cells} cells for {self.frame.layout})"
+
 
 Count = int | Literal["auto"]
 QuantizerOption = Literal["auto", "kmeans", "categories", "classifier", "knn", "lattice"] | Clusterer | FittedQuantizer
@@ -30,6 +50,7 @@ class Preset:
 
     #: What the quantizer "auto" stands for.
     automatic: ClassVar[str] = "kmeans"
+    #: Whether the metric aims at the true value, and not at that of a paper's protocol.
     corrects_bias: ClassVar[bool] = False
     fit_projection = staticmethod(robust_pca)
     num_clusters: Count
@@ -54,11 +75,20 @@ class Preset:
         """What draws the cells that a report shows."""
         if isinstance(self.quantizer, str):
             return _QUANTIZERS.get(self.quantizer, KMeans())
-        return self.quantizer if isinstance(self.quantizer, FittedQuantizer) else UserQuantizer(self.quantizer)
+        return self.quantizer.origin if isinstance(self.quantizer, FittedQuantizer) else UserQuantizer(self.quantizer)
+
+    @property
+    def fitted(self) -> FittedQuantizer | None:
+        return self.quantizer if isinstance(self.quantizer, FittedQuantizer) else None
+
+    @property
+    def reused(self) -> FittedQuantizer | None:
+        """Rows that are counted by their keys are their own cells, also those that an earlier fit has not seen."""
+        return None if isinstance(self.method, Categories) else self.fitted
 
     @property
     def learner_name(self) -> str | None:
-        name = self.quantizer.learner if isinstance(self.quantizer, FittedQuantizer) else self.quantizer
+        name = self.fitted.learner if self.fitted else self.quantizer
         name = self.automatic if self.quantizer == "auto" else name
         return name if isinstance(name, str) and name in _LEARNERS else None
 
@@ -70,15 +100,14 @@ class Preset:
     def has_blur(self) -> bool:
         return False
 
-    def plan(self, n: int) -> Plan:
-        """The cells and runs for `n` rows in the smallest set."""
-        default_runs = self.default_runs(n) if self.method.averages_runs else 1
+    def plan(self, sets: SampleSets) -> Plan:
+        """Only k-means is random and cheap enough to average several runs by default."""
+        n = min(rows.size for rows in sets.values())
+        default_runs = self.default_runs(n) if isinstance(self.method, KMeans) else 1
         return Plan(
             self.default_cells(n) if self.num_clusters == "auto" else int(self.num_clusters),
             default_runs if self.num_runs == "auto" else int(self.num_runs),
             int(self.seed),
-            self.fit_projection,
-            self.corrects_bias,
         )
 
     def default_cells(self, n: int) -> int:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from torchmetrics_frontier._runtime.serialization import NOT_DATA, Report
 from torchmetrics_frontier.estimation.curves import PRDCurve
-from torchmetrics_frontier.quantizers.protocol import FittedQuantizer
 from torchmetrics_frontier.two_sample.classes import ClassResult
 from torchmetrics_frontier.two_sample.evaluation import Curve, Value
+from torchmetrics_frontier.two_sample.presets import FittedQuantizer
 
 
 class Example(NamedTuple):

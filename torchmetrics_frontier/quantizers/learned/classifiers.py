@@ -95,14 +95,14 @@ class NeighbourVote(_FittedAlready):
 
     @classmethod
     def train(cls, geometry: Geometry, examples: Examples, generator: torch.Generator) -> "NeighbourVote":
-        targets = linalg.as_targets(_on_one_scale(geometry, examples.reading)[0], torch.float32)
+        targets = linalg.as_targets(_on_one_scale(geometry, examples.reading)[0])
         return cls(geometry, targets, examples.folds, examples.weights)
 
     def score(self, views: Views) -> Tensor:
         count, votes = max(1, round(len(self.folds) ** 0.5 / 2)), []
         for fold, rows in enumerate(_on_one_scale(self.geometry, views.reading)):
             is_own = self.folds == fold
-            for queries in linalg.as_queries(rows, torch.float32).split(256):
+            for queries in linalg.as_queries(rows).split(256):
                 nearest = (queries @ self.targets).masked_fill_(is_own, torch.inf).topk(count, largest=False).indices
                 votes.append((self.weights[nearest] * ~is_own[nearest, None]).sum(1))
         return -(torch.cat(votes) + 0.5).log().diff().view(NUM_FOLDS, -1, 1)

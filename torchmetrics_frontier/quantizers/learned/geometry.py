@@ -139,7 +139,7 @@ class Geometry:
         coordinates, mixture = reading.coordinates, self.mixture.blurred(noise)
         logits = mixture.logits(coordinates)
         posterior = chances(logits)
-        cells = embedding(linalg.argmin(logits.neg_().flatten(0, 1)).view(logits.shape[:2]), self.tree.ancestors)
+        cells = embedding(logits.argmax(2), self.tree.ancestors)
         residuals = mixture.whitened(times(posterior, -mixture.means).add_(coordinates))
         bands = log_energies(times(residuals.square(), self.bands) - mixture.gains @ self.bands)
         if len(self.variances) > _NUM_AXES or len(self.axes) > _MAX_DECOMPOSED:

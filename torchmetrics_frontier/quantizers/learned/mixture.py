@@ -39,13 +39,13 @@ class Tree(NamedTuple):
         starts = some[: max(1, min(_NUM_SEEDS, len(some) // 4))]
         sizes = [size for size in _NUM_CELLS if size * _ROWS_PER_CELL <= len(some)] or [min(2, len(starts))]
         ones = some.new_ones(len(some))
-        seeds, cells = lloyd(some, ones, starts, search_from(some, starts, some.dtype))
+        seeds, cells = lloyd(some, ones, starts, search_from(some, starts))
         wide = seeds.double()
         table = torch.cat([wide @ wide.T, linalg.group_counts(cells, len(seeds))[:, None]], 1).cpu().numpy()
         labels = _merged(table[:, :-1], table[:, -1] + 1e-3, sizes)
         ancestors = labels[np.unique(labels[:, -1], return_index=True)[1]] + np.cumsum([0, *sizes[:-1]])
         both = torch.from_numpy(np.r_[labels, ancestors]).to(points.device)
-        return cls(both[len(labels) :], sizes), both[:, -1][search_from(points, starts, points.dtype)(seeds)]
+        return cls(both[len(labels) :], sizes), both[:, -1][search_from(points, starts)(seeds)]
 
     @property
     def membership(self) -> Tensor:
@@ -163,9 +163,7 @@ class Frames:
     def straightened(self, points: Tensor, sizes: list[int]) -> tuple["Frames", Tensor]:
         """The frames after Lloyd's steps at each scale of these `sizes`, and the points' cells among them."""
         points, ones = points[:, : self.means.shape[1]].contiguous(), points.new_ones(len(points))
-        scales = [
-            lloyd(points, ones, starts, search_from(points, starts, points.dtype)) for starts in self.means.split(sizes)
-        ]
+        scales = [lloyd(points, ones, starts, search_from(points, starts)) for starts in self.means.split(sizes)]
         centres = torch.cat([centres for centres, _ in scales])
         cells = torch.stack([own + first for (_, own), first in zip(scales, accumulate([0, *sizes]), strict=False)], 1)
         offsets = (points[:, None] - centres[cells]).flatten(0, 1)

@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from torchmetrics_frontier._runtime.collectives import World
-from torchmetrics_frontier.data.memory import allocate
-from torchmetrics_frontier.data.rows import Rows
+from torchmetrics_frontier.data.rows import Rows, allocate
 from torchmetrics_frontier.quantizers.learned.blur import DEVIATIONS
 from torchmetrics_frontier.quantizers.learned.columns import NUM_CODES
 from torchmetrics_frontier.quantizers.learned.experts import Scorer, by_side

@@ -1,10 +1,12 @@
 """A test of P = Q on the views. They never saw the sides, so permuting those needs no other fit.
 
 It is exact for independent rows and for pairs, and holds for other groups once there are a few dozen.
+
+Each side's rows are put at random into hands of one size. If P = Q, a hand is as likely on one side as on the other.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ from torchmetrics_frontier._runtime import linalg
 from torchmetrics_frontier.data.groups import units_of
 from torchmetrics_frontier.data.hashing import Keys
 from torchmetrics_frontier.data.rows import Integers
-from torchmetrics_frontier.estimation.permutation import flips
+from torchmetrics_frontier.estimation.permutation import NUM_PERMUTATIONS, flips
 from torchmetrics_frontier.quantizers.learned.columns import NUM_CODES, shapes_of_codes
 from torchmetrics_frontier.quantizers.learned.geometry import (
     STRETCHES,
@@ -29,7 +31,6 @@ from torchmetrics_frontier.quantizers.learned.geometry import (
     products,
     widths_of,
 )
-from torchmetrics_frontier.quantizers.learned.hands import Hands
 from torchmetrics_frontier.quantizers.learned.model import Model
 
 #: So many axes are multiplied in pairs, to show a change in correlations.
@@ -40,6 +41,10 @@ _CODED_VALUES = 2**21
 _SMOOTH_SHAPES = 3
 #: Groups are dealt to so many units. The test loses about one part in this number of its evidence.
 _NUM_UNITS = 256
+#: The smaller side fills at least so many hands. The test loses about one part in this number of its evidence.
+_HANDS_PER_SIDE = 128
+#: Deals are drawn so many at a time.
+_CHUNK = 100
 
 
 class _Deals(NamedTuple):
@@ -193,3 +198,65 @@ def _squared_differences(features: Tensor, widths: list[int], cells: Tensor, num
         differences = (in_cell * scale).T @ signs.index_select(0, hands)
         squares.addcmul_(differences, differences)
     return torch.cat([groups @ squares, (groups @ differences).square()]) if num_cells == 1 else groups @ squares
+
+
+@dataclass(frozen=True)
+class Hands:
+    """A row that is left over is a hand of its own, whose copies are dealt one by one.
+
+    Attributes:
+        holders: With `rows` and `counts`, which hand holds how many copies of which row.
+        sides: How often each hand is on each side, in shape (2, hands).
+        decks: Hands are exchanged only with others of their deck.
+    """
+
+    holders: Integers
+    rows: Integers
+    counts: Integers
+    sides: Integers
+    decks: Integers
+
+    @classmethod
+    def of(cls, counts: Integers, strata: Integers, rng: np.random.Generator) -> "Hands":
+        """From each row's count on both sides. No hand has rows of two strata."""
+        num_rows, size = counts.shape[1], max(1, int(counts.sum(1).min()) // _HANDS_PER_SIDE)
+        saves_time = counts.sum() < size * num_rows
+        full, sides, decks, left = [np.empty((0, size), np.int64)], [], [], counts.copy()
+        for stratum in np.unique(strata) if saves_time else ():
+            inside = np.flatnonzero(strata == stratum)
+            number = counts[:, inside].sum(1) // size
+            # Few hands would hide the evidence in their rows.
+            if number.min() < _HANDS_PER_SIDE // 16:
+                continue
+            for side, own in enumerate(counts[:, inside]):
+                full.append(rng.permutation(inside.repeat(own))[: number[side] * size].reshape(-1, size))
+                left[side] -= np.bincount(full[-1].ravel(), minlength=num_rows)
+            sides.append(np.eye(2, dtype=np.int64).repeat(number, 1))
+            decks.append(np.full(number.sum(), -1 - stratum))
+
+        held, alone = np.concatenate(full), np.flatnonzero(left.any(0))
+        pairs, copies = np.unique(np.arange(len(held))[:, None] * num_rows + held, return_counts=True)
+        return cls(
+            holders=np.r_[pairs // num_rows, len(held) + np.arange(len(alone))],
+            rows=np.r_[pairs % num_rows, alone],
+            counts=np.r_[copies, np.ones_like(alone)],
+            sides=np.concatenate([*sides, left[:, alone]], 1),
+            decks=np.concatenate([*decks, strata[alone]]),
+        )
+
+    def deal(self, rng: np.random.Generator) -> NDArray[np.float32]:
+        """Each hand's surplus on the real side: as observed in the first column, and at random in the others."""
+        surplus = np.empty((len(self.decks), 1 + NUM_PERMUTATIONS), np.float32)
+        for deck in np.unique(self.decks):
+            inside = np.flatnonzero(self.decks == deck)
+            real, pooled = self.sides[0, inside], self.sides[:, inside].sum(0)
+            expected = pooled * real.sum() / pooled.sum()
+            surplus[inside, 0] = real - expected
+            for start in range(1, 1 + NUM_PERMUTATIONS, _CHUNK):
+                # One method takes time for each copy, and the other ten times as much for each hand.
+                if pooled.sum() < 10 * len(pooled):
+                    dealt = rng.multivariate_hypergeometric(pooled, real.sum(), _CHUNK, "count")
+                else:
+                    dealt = rng.multivariate_hypergeometric(pooled, real.sum(), _CHUNK, "marginals")
+                surplus[inside, start : start + _CHUNK] = (dealt - expected).T
+        return surplus
