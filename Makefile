@@ -4,21 +4,25 @@ CONSTRAINTS ?= constraints.txt
 BIN = $(VENV)/bin
 # Where these are set, they hold NumPy's peers to a slower kernel.
 BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
+# Small tests gain nothing from threads, so each process gets one.
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-models test-oldest docs lint bench bench-scaling bench-gilbo bench-sensitivity bench-copies studies
+.PHONY: demo test test-statistical test-models test-oldest docs lint bench bench-scaling bench-gilbo bench-sensitivity bench-copies studies
 
 demo: $(VENV)/with-plot
 	$(BIN)/python examples/digits_vae.py $(ARGS)
 
-# Small tests gain nothing from threads, so each process gets one.
 test: $(VENV)/with-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(PYTEST) --ignore tests/statistical $(ARGS)
+
+test-statistical: $(VENV)/with-test
+	$(PYTEST) tests/statistical $(ARGS)
 
 test-models: $(VENV)/with-test
 	$(BIN)/pytest -m hub $(ARGS)
 
 test-oldest:
-	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+	$(MAKE) test test-statistical VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
 
 docs: $(VENV)/with-docs
 	$(BIN)/mkdocs build --strict
@@ -27,6 +31,7 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/with-bench
 	$(BENCH).speed $(ARGS)

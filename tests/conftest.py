@@ -6,10 +6,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from benchmarks import cases
-from tests.kinds import KINDS, TWO_SAMPLE
-from tests.ranks import Ranks
+from tests.helpers.images import write_images
+from tests.helpers.kinds import KINDS, TWO_SAMPLE
+from tests.helpers.ranks import Ranks
+from torchmetrics_frontier import cli
 
-collect_ignore = ["emulation.py"]  # importing it would add a device to this process
+collect_ignore = ["helpers/emulation.py"]  # importing it would add a device to this process
 plt.switch_backend("agg")
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -56,6 +58,24 @@ def gpt2_features():
     if not cases.GPT2_FEATURES:
         pytest.skip("needs the file $GPT2_FEATURES, which `python -m benchmarks.published_mauve --save` writes")
     return cases.gpt2_features()
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch, capsys):
+    """Runs the command line in a folder of images."""
+
+    def run(line):
+        capsys.readouterr()
+        try:
+            status = cli.main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(("real", "out/a", "out/b")):
+        write_images(tmp_path / name, 60, seed)
+    return run
 
 
 @pytest.fixture(autouse=True)
