@@ -11,8 +11,8 @@ from torch import Tensor
 Range = tuple[float, float]
 #: The ranges that images with more than 8 bits have unless they are given one.
 _DEEP_RANGES: dict[str, Range] = {"I": (0, 65535), "F": (0, 1)}
-#: Floats may lie outside their range by this share of it, as those of generators do.
-STRAY_DISTANCE = 0.25
+#: Images are refused if more than this share of their values is further outside the range than this share of it.
+STRAY_SHARE, STRAY_DISTANCE = 0.01, 0.25
 
 
 class Pictures(list[Any]):
@@ -47,15 +47,16 @@ def unit_pixels(image: Any, value_range: Range | None = None) -> Tensor:
         return values / 255
     # One extractor may get 16-bit files as one side and floats as the other, with a range such as (-1, 1) for those.
     is_for_floats = value_range is not None and (value_range[1] - value_range[0] <= 2 or tuple(value_range) == (0, 255))
-    margin = STRAY_DISTANCE if image.mode == "F" else 0
-    if value_range is not None and (image.mode == "F" or not is_for_floats):
-        own_range = value_range
-    elif values.min() < -margin or values.max() > own_range[1] + margin:
+    is_given = value_range is not None and (image.mode == "F" or not is_for_floats)
+    black, white = value_range if value_range and is_given else own_range
+    unit = (values - black) / (white - black)
+    # Signed pixels lie within a hair of the range of 16 bits, so that one allows none outside.
+    distance, share = (STRAY_DISTANCE, STRAY_SHARE) if is_given or image.mode == "F" else (0, 0)
+    if ((unit - 0.5).abs().nan_to_num(0, 0) > 0.5 + distance).sum() > share * unit.numel():
         raise ValueError(
-            f"The values of {name_of(image)} run from {values.min():g} to {values.max():g}, outside {list(own_range)}. "
-            "Give their black and white as `ImageFeatures(value_range=...)`, or in a shell as `--value-range`."
+            f"The values of {name_of(image)} run from {values.min():g} to {values.max():g}, outside [{black:g}, "
+            f"{white:g}]. Give their black and white as `ImageFeatures(value_range=...)`, or as `--value-range`."
         )
-    unit = (values - own_range[0]) / (own_range[1] - own_range[0])
     return torch.where(unit.isfinite(), unit.clamp(0, 1), torch.nan)
 
 

@@ -9,10 +9,8 @@ from torch import Tensor
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.arrays import as_batch
 from torchmetrics_frontier.data.layout import PIXELS
-from torchmetrics_frontier.data.pictures import STRAY_DISTANCE, Range, is_pil, name_of, unit_pixels
+from torchmetrics_frontier.data.pictures import STRAY_DISTANCE, STRAY_SHARE, Range, is_pil, name_of, unit_pixels
 
-#: A batch is refused if more than this share of its values stray too far from the range.
-_STRAY_SHARE = 0.01
 #: A last axis this short holds channels, and is no image's width.
 _MOST_CHANNELS = 4
 
@@ -58,7 +56,7 @@ class PixelReader:
         if (batch.dtype, black, white) == (torch.uint8, 0, 255):
             return unit
         finite = unit.isfinite()
-        if (((unit - 0.5).abs() > 0.5 + STRAY_DISTANCE) & finite).sum() > _STRAY_SHARE * unit.numel():
+        if (((unit - 0.5).abs() > 0.5 + STRAY_DISTANCE) & finite).sum() > STRAY_SHARE * unit.numel():
             raise ValueError(
                 f"The images run from {values[finite].min():.5g} to {values[finite].max():.5g}, plainly outside "
                 f"[{black:g}, {white:g}]. Set `value_range`, or in a shell `--value-range`, or clamp them."

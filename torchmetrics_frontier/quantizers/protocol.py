@@ -1,4 +1,7 @@
-"""What a quantizer is: it fits cells on a sample, and those predict a cell for any row."""
+"""What a quantizer is: it fits cells on a sample, and those predict a cell for any row.
+
+Both get *points*: the rows after the preset's projection, which centres them and may keep only leading components.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,7 +16,7 @@ from torchmetrics_frontier.quantizers.sampling import Sample
 
 @dataclass(frozen=True)
 class Plan:
-    """How many cells and independent runs are asked for, and the `dtype` that distances between the points need."""
+    """How many cells and independent runs are asked for, which a fit should heed, and the points' `dtype`."""
 
     num_cells: int
     num_runs: int
@@ -39,7 +42,7 @@ class Quantizer(Protocol):
     """A way to draw cells. It must not look at the sides of the rows, or the test of P = Q is not valid."""
 
     def sample_size(self, num_cells: int) -> int:
-        """How many distinct rows the fit wants."""
+        """How many distinct rows the fit wants. It gets at least a few thousand if there are, for the projection."""
 
     def fit(self, sample: Sample, plan: Plan) -> Cells:
         """Every rank calls it. `sample.on_one_rank` brings the points together, and shares the cells made of them."""

@@ -22,6 +22,8 @@ from torchmetrics_frontier.two_sample.presets import FittedQuantizer, Preset
 
 #: Reused cells favour a side if they were drawn on this much more of its rows than of the other's.
 _UNEVEN = 0.1
+#: The projection needs so many rows, however few the quantizer does.
+_FEWEST_SAMPLED = 4096
 _PAIRED = (
     "The real and fake counts are more alike than independent samples can be, so the divergence reads too low. "
     "If the fakes are made from the real rows, feed `x[::2]` as real and the outputs of `x[1::2]` as fake."
@@ -51,7 +53,7 @@ def draw_cells(sets: SampleSets, preset: Preset, classes: Classes | None, world:
     """Every rank must call it."""
     plan, layout, groups = preset.plan(sets), sets["real"].layout, sets["real"].groups
     size = (Labels() if layout.is_labels else preset.method).sample_size(plan.num_cells)
-    sample = select(sets, size, plan.num_cells, plan.seed, world)
+    sample = select(sets, max(size, _FEWEST_SAMPLED), plan.num_cells, plan.seed, world)
     # The cells are those of the samples, without any conditions.
     bare = sample.of({side: rows.with_rows(samples_of(rows.shard.rows)) for side, rows in sets.items()})
 

@@ -23,7 +23,7 @@ from torchmetrics_frontier.data.sample_sets import SIDES, SampleSets
 from torchmetrics_frontier.quantizers.sampling import select
 from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS
 from torchmetrics_frontier.two_sample.nearness import Finding, Space
-from torchmetrics_frontier.two_sample.repeats import MANY, are_draws, are_surplus, is_too_large, repeat_by_chance
+from torchmetrics_frontier.two_sample.repeats import MANY, are_independent, are_surplus, is_too_large, repeat_by_chance
 
 Mask = NDArray[np.bool_]
 #: So many distinct rows are looked at, and all that make up more than a quarter of one in so many.
@@ -141,7 +141,7 @@ def _clumps(links: Integers, copies: Integers, sides: Integers, most_fakes: floa
     """Each row's clump or −1, given the `links` between classes of `copies`, and whether many were too large to use."""
     clumps = _components(copies.max() + 1, links)
     real, fake = (np.bincount(clumps[np.unique(copies[sides == side])], minlength=clumps.max() + 1) for side in (0, 1))
-    is_mode = are_draws(real, fake) | (fake > most_fakes) | is_too_large(fake) & (real == 0)
+    is_mode = are_independent(real, fake) | (fake > most_fakes) | is_too_large(fake) & (real == 0)
     is_used = ~is_mode & (real + fake > 1)
     return np.where(is_used[clumps], clumps, -1)[copies], real[is_too_large(real) & (fake == 0)].sum() > real.sum() / 2
 
@@ -150,53 +150,68 @@ def _link(
     rows: _Fed, copies: Integers, clumps: Integers, has_ids: Mask, is_discrete: bool, are_labels: bool
 ) -> _Solution:
     """Joins the rows that share an id, a class of `copies` or one of the `clumps`."""
-    # A draw is a row, or all of its copies that have one id. This order makes the result independent of the one fed.
-    tags = np.where(
-        has_ids[rows.sides], rows.ids, occurrences(rows.keys ^ rows.sides.astype(np.uint64)).astype(np.uint64)
-    )
-    draws, firsts, inverse = np.unique(
-        scramble(rows.keys + scramble(2 * tags + rows.sides.astype(np.uint64))), return_index=True, return_inverse=True
-    )
+    draws, firsts, inverse = _draws(rows, has_ids)
     sides, keys, ids = rows.sides[firsts], rows.keys[firsts], rows.ids[firsts]
     copies, clumps = copies[firsts], clumps[firsts]
     real, fake = (np.bincount(copies[sides == side], minlength=copies.max() + 1) for side in (0, 1))
-    is_draw = are_draws(real, fake) | is_discrete
-    is_surplus = are_surplus(copies, keys, sides, is_draw) & (not are_labels)
+    is_independent = are_independent(real, fake) | is_discrete
+    is_surplus = are_surplus(copies, keys, sides, is_independent) & (not are_labels)
 
-    is_tied = ~(is_draw[copies] | is_surplus)
+    is_tied = ~(is_independent[copies] | is_surplus)
     by_id = np.where(has_ids[sides], np.unique(ids, return_inverse=True)[1], -1)
     by_content = [np.where(is_tied, copies, -1), np.where(is_tied, clumps, -1)]
     labels = _components(len(draws), np.hstack([_chain(by_id), *map(_chain, by_content)]))
+    for side, name in enumerate(SIDES):
+        if has_ids[side] and (count := len(np.unique(labels[sides == side]))) < MIN_ROWS:
+            raise UnscorableError(f"each side needs at least {MIN_ROWS} groups, and the {name} rows form only {count}")
 
     # Names must agree between models that share the real rows, so a group is named after the least id or real key.
     candidates = np.where(by_id >= 0, scramble(ids), np.where(is_tied | ((real + fake)[copies] == 1), keys, draws))
     order = np.lexsort((candidates, sides, by_id < 0, labels))
     names = candidates[order[np.searchsorted(labels[order], labels)]]
 
-    for side, name in enumerate(SIDES):
-        if has_ids[side] and (count := len(np.unique(labels[sides == side]))) < MIN_ROWS:
-            raise UnscorableError(f"each side needs at least {MIN_ROWS} groups, and the {name} rows form only {count}")
-
-    of_rows = labels[inverse]
-    sizes = [np.bincount(of_rows[rows.sides == side]) for side in (0, 1)]
-    distinct = np.bincount(labels[np.unique(keys + scramble(labels.astype(np.uint64)), return_index=True)[1]])
-    is_collapsed = (np.bincount(copies, is_surplus) > 0)[copies]
-    has_original, originals = np.bincount(copies, (sides == 1) & ~is_surplus) > 0, np.zeros(len(real), np.uint64)
-    is_original = (sides == 1) & ~(is_surplus & has_original[copies])
-    np.maximum.at(originals, copies[is_original], names[is_original])
-    collapsed, places = np.unique(keys[is_collapsed], return_index=True)
-    groups = Groups(
+    collapsed, originals, has_original = _collapse(copies, keys, names, sides == 1, is_surplus)
+    groups = replace(
+        _sizes_of(labels[inverse], rows),
         num_surplus=int(is_surplus[inverse].sum()),
-        rows_per_group=max(float(np.square(part).sum() / part.sum()) for part in sizes),
-        effective_number=min(float(part.sum() ** 2 / np.square(part).sum()) for part in sizes),
-        are_plural=bool(labels.max() + 1 < len(inverse)),
-        are_varied=bool(np.square(distinct).sum() > (1 + FEW_COMPANIONS) * distinct.sum()),
-        frequent=np.unique(keys[(is_draw & (real + fake >= MANY))[copies] & ~is_collapsed]),
+        frequent=np.setdiff1d(keys[(is_independent & (real + fake >= MANY))[copies]], collapsed),
         collapsed=collapsed,
-        originals=originals[copies[is_collapsed][places]],
-        has_original=has_original[copies[is_collapsed][places]],
+        originals=originals,
+        has_original=has_original,
     )
     return _Solution(groups, names[inverse], is_surplus[inverse])
+
+
+def _draws(rows: _Fed, has_ids: Mask) -> tuple[Keys, Integers, Integers]:
+    """A draw is a row, or all of its copies that have one id. It gives their keys, a row of each, and each row's.
+
+    The order of the keys does not depend on the one fed.
+    """
+    sides = rows.sides.astype(np.uint64)
+    tags = np.where(has_ids[rows.sides], rows.ids, occurrences(rows.keys ^ sides).astype(np.uint64))
+    return np.unique(scramble(rows.keys + scramble(2 * tags + sides)), return_index=True, return_inverse=True)
+
+
+def _collapse(copies: Integers, keys: Keys, names: Keys, is_fake: Mask, is_surplus: Mask) -> tuple[Keys, Keys, Mask]:
+    """The fields of `Groups` that describe it. A class whose copies are all surplus is named after any of them."""
+    has_original, originals = np.bincount(copies, is_fake & ~is_surplus) > 0, np.zeros(copies.max() + 1, np.uint64)
+    is_original = is_fake & ~(is_surplus & has_original[copies])
+    np.maximum.at(originals, copies[is_original], names[is_original])
+    is_collapsed = (np.bincount(copies, is_surplus) > 0)[copies]
+    collapsed, places = np.unique(keys[is_collapsed], return_index=True)
+    classes = copies[is_collapsed][places]
+    return collapsed, originals[classes], has_original[classes]
+
+
+def _sizes_of(labels: Integers, rows: _Fed) -> Groups:
+    sizes = [np.bincount(labels[rows.sides == side]) for side in (0, 1)]
+    distinct = np.bincount(labels[np.unique(rows.keys + scramble(labels.astype(np.uint64)), return_index=True)[1]])
+    return Groups(
+        rows_per_group=max(float(np.square(part).sum() / part.sum()) for part in sizes),
+        effective_number=min(float(part.sum() ** 2 / np.square(part).sum()) for part in sizes),
+        are_plural=bool(labels.max() + 1 < len(labels)),
+        are_varied=bool(np.square(distinct).sum() > (1 + FEW_COMPANIONS) * distinct.sum()),
+    )
 
 
 def _chain(labels: Integers) -> Integers:

@@ -32,7 +32,7 @@ def repeat_by_chance(rows: NDArray[np.float32], counts: Integers, size: int, num
     return True
 
 
-def are_draws(real: Integers, fake: Integers) -> Mask:
+def are_independent(real: Integers, fake: Integers) -> Mask:
     """From the counts of classes of alike rows, those whose members are independent draws from one point or mode."""
     is_repeated, misses = real > 1, real.sum() / (real.sum() + fake.sum())
     if_perfect = real[is_repeated] @ (1 - misses ** (real[is_repeated] - 1))
@@ -45,16 +45,16 @@ def is_too_large(counts: Integers) -> Mask:
     return np.asarray(counts > max(MANY, _LARGEST_SHARE * counts.sum()))
 
 
-def are_surplus(copies: Integers, keys: Keys, sides: Integers, is_draw: Mask) -> Mask:
+def are_surplus(copies: Integers, keys: Keys, sides: Integers, is_independent: Mask) -> Mask:
     """The generated rows that repeat an earlier one of their class of `copies`, beyond the data's own rate of repeats.
 
     If the data has none, these are all but the first, and with many copies that one too. A model that makes each sample
     m times then reads about 1 − ln m/(m − 1) for small m, and rises smoothly to the truth of 1.
     """
-    real, fake = (np.bincount(copies[sides == side], minlength=len(is_draw)) for side in (0, 1))
+    real, fake = (np.bincount(copies[sides == side], minlength=len(is_independent)) for side in (0, 1))
     # Where both sides draw one point, its counts are compared instead.
-    is_real = (sides == 0) & ~(is_too_large(real) | is_draw & (fake > 0))[copies]
-    is_fake = (sides == 1) & ~(is_draw & (real > 0))[copies]
+    is_real = (sides == 0) & ~(is_too_large(real) | is_independent & (fake > 0))[copies]
+    is_fake = (sides == 1) & ~(is_independent & (real > 0))[copies]
     # Real copies with other conditions are no repeats that a model should make.
     counts, growth = np.unique(keys[is_real], return_counts=True)[1], max(1.0, fake.sum() / real.sum())
     distinct_share = 1.0
@@ -69,7 +69,7 @@ def are_surplus(copies: Integers, keys: Keys, sides: Integers, is_draw: Mask) ->
     is_surplus[places[np.argsort(earlier, kind="stable")[allowed:]]] = True
     is_surplus[places[earlier >= max(MANY, 2 * growth * counts.max(initial=0))]] = True
     # Each class has a number from 0 to 1, and loses its first copies too once the surplus is large enough for that.
-    surplus, luck = np.bincount(copies, is_surplus), np.zeros(len(is_draw), np.uint64)
+    surplus, luck = np.bincount(copies, is_surplus), np.zeros(len(is_independent), np.uint64)
     np.maximum.at(luck, copies, keys)
     is_plain = scramble(luck) / 2**64 > np.exp(-np.square(surplus / (fake - surplus).clip(min=1) / _PLAIN_COLLAPSE))
     return np.asarray(is_surplus | is_fake & is_plain[copies])

@@ -52,7 +52,7 @@ class TwoSampleReport(Report):
         value: What `compute` returns, with a scalar as a float.
         sharp: The value without blur, which says whether the samples can be told from the data at all.
         by_blur: The values at the eight levels of blur, from the coarsest to `sharp`. Without blur, only `sharp`.
-        coarse: The value on the k-means cells alone, which see only where the rows lie at large.
+        coarse: The value on the drawn cells alone, by default those of k-means, which see where the rows lie at large.
         verdict: A sentence on which kind of fault it is. MAUVE and PRD have none.
         p_value: Of the permutation test of P = Q, or `None` if the test is not valid for the quantizer.
         spread: The standard deviation of `coarse` over runs (of a curve, the largest). NaN for a single run.

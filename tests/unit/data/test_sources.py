@@ -265,6 +265,8 @@ def test_deep_images_outside_their_range_need_one(tmp_path, dtype, low):
     Image.fromarray(levels).save(tmp_path / "a.tif")
     with pytest.raises(ValueError, match=rf"a\.tif run from {low} .*value_range"):
         Features.extract(tmp_path)
+    with pytest.raises(ValueError, match=r"a\.tif run from"):
+        Features.extract(tmp_path, RGBPixels((low, low + 10)))
     rows = Features.extract(tmp_path, RGBPixels((low, low + 100))).rows
     assert rows[0, 0].numpy() == pytest.approx(np.arange(64).reshape(8, 8) / 100)
 

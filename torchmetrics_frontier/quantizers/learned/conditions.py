@@ -35,13 +35,13 @@ _MAX_PAIRS, _MAX_CORRELATION = 64, 0.99
 
 
 @dataclass(frozen=True)
-class Labels:
+class ClassLabels:
     """Each of the sorted `labels` is a group, and all others are one more."""
 
     labels: Tensor
 
     @classmethod
-    def fit(cls, words: Tensor, sampled_share: float) -> "Labels":
+    def fit(cls, words: Tensor, sampled_share: float) -> "ClassLabels":
         distinct, counts = as_labels(words).unique(return_counts=True)
         count = max(1, min(_MAX_CLASSES, int((counts >= _MIN_CLASS_SIZE * sampled_share).sum())))
         return cls(distinct[counts.argsort(descending=True, stable=True)[:count].sort().values])
@@ -93,7 +93,7 @@ class Dependence:
     """
 
     geometry: Geometry
-    kind: Labels | Vectors
+    kind: ClassLabels | Vectors
     mixture: Mixture
     axes: Tensor
     canonical: tuple[Tensor, Tensor] | None
@@ -102,7 +102,7 @@ class Dependence:
     def fit(cls, geometry: Geometry, columns: Tensor, conditions: Tensor, sample: Sample) -> "Dependence":
         layout = sample.sets["real"].layout.condition
         sampled_share = float(sample.set_weights.sum()) / sum(rows.size for rows in sample.sets.values())
-        kind = Labels.fit(conditions, sampled_share) if layout and layout.is_labels else Vectors.fit(conditions)
+        kind = ClassLabels.fit(conditions, sampled_share) if layout and layout.is_labels else Vectors.fit(conditions)
         leading, variances = geometry.principal[:, :NUM_LEADING], geometry.variances[:NUM_LEADING]
         mixture = Mixture.fit(columns, leading, variances, kind.groups(conditions), kind.num_groups, _WITHIN_GROUPS)
         axes, canonical = geometry.mixture.rotation[:NUM_LEADING].T @ mixture.rotation, None
@@ -147,7 +147,7 @@ class Dependence:
 class GroupCounts:
     """An expert: the log ratio of the sides' shrunk counts in the row's group of conditions."""
 
-    kind: Labels | Vectors
+    kind: ClassLabels | Vectors
 
     def sums(self, views: Views, seats: Seats) -> Sequence[Tensor]:
         return [counts_of(self.kind.groups(views.reading.conditions)[..., None], self.kind.num_groups, seats)]

@@ -18,6 +18,10 @@ from torchmetrics_frontier.quantizers.learned.mixture import times
 
 #: Covariances are compared along so many axes.
 _COMPARED_AXES = 128
+#: A gap between the sides' variances stands out if it is so many times what noise gives, and at least so large.
+_BEYOND_NOISE, _LEAST_GAP = 1.15, 0.02
+#: Shrinking keeps at least this share, which leaves the stack something to judge.
+_LEAST_SHRUNK = 0.02
 #: Maps views to scores in shape (folds, rows, any).
 Scorer = Callable[[Views], Tensor]
 
@@ -57,8 +61,7 @@ def shrunk(sums: Tensor, kinds: Tensor) -> Tensor:
     mean = (totals / counts * (1 - 4 * counts / totals.square()).relu()) @ kinds.T  # it must be twice its noise
     offsets = flat - mean
     squares, by_chance = offsets.square(), kinds @ (2 * counts.log1p())  # about the largest square that noise gives
-    # The floor leaves the stack something to judge.
-    if_many = (1 - counts / (squares.minimum(2 + by_chance) @ kinds)).clamp(min=0.02)
+    if_many = (1 - counts / (squares.minimum(2 + by_chance) @ kinds)).clamp(min=_LEAST_SHRUNK)
     return mean.addcmul(offsets, torch.maximum(if_many @ kinds.T, 1 - by_chance / squares)).view(sums.shape)
 
 
@@ -112,7 +115,7 @@ class MeanDifferences:
 
 
 @dataclass(frozen=True)
-class Counts:
+class CellCounts:
     """At each scale, the log ratio of the sides' shrunk counts, averaged over the cells that may have made the row."""
 
     geometry: Geometry
@@ -199,14 +202,14 @@ class Covariances:
         differences = without_each_fold(differences).double() / weight
         # Noise alone spreads the eigenvalues over a semicircle of this radius.
         radius = 2 * (fourth_powers * balance.noise * (1 - 1 / NUM_FOLDS) / width).sqrt() / weight
-        powers = torch.linalg.matrix_power(differences / (1.15 * radius).clamp(min=0.02), 8)
+        powers = torch.linalg.matrix_power(differences / (_BEYOND_NOISE * radius).clamp(min=_LEAST_GAP), 8)
         identity = torch.eye(width, dtype=powers.dtype, device=powers.device)
         largest = differences - torch.linalg.solve_ex(identity + powers, differences).result
         rest = differences - largest
         energy = rest.square().sum((1, 2), keepdim=True).clamp(min=1e-30)
         # The cube is for variances of 1 ± gap, whose inverses differ by more than the gap.
         forms: Tensor = (
-            largest + largest @ largest @ largest + rest * (1 - width * radius**2 / 4 / energy).clamp(min=0.02)
+            largest + largest @ largest @ largest + rest * (1 - width * radius**2 / 4 / energy).clamp(min=_LEAST_SHRUNK)
         ).float()
 
         def score(views: Views) -> Tensor:

@@ -11,7 +11,7 @@ from torchmetrics_frontier.quantizers.learned.classifiers import Examples
 from torchmetrics_frontier.quantizers.learned.columns import Scaling, probe
 from torchmetrics_frontier.quantizers.learned.conditions import Dependence
 from torchmetrics_frontier.quantizers.learned.experts import (
-    Counts,
+    CellCounts,
     Covariances,
     Discriminants,
     Expert,
@@ -73,7 +73,7 @@ class Model:
             examples = Examples.of(geometry, columns, sample, names, plan.seed)
             experts += [classifier(geometry, examples, generator), *by_block[len(views.blocks) :]]
         else:
-            experts += [Counts(geometry), Discriminants(geometry), Covariances(), Histograms(geometry), *by_block]
+            experts += [CellCounts(geometry), Discriminants(geometry), Covariances(), Histograms(geometry), *by_block]
 
         widths = [len(geometry.axes.T), *(block.features.numel() for block in blocks)]
         widths += [dependence.kind.num_groups if dependence else 0, min(MOST_COMPARED, num_repeated)]
