@@ -211,20 +211,24 @@ def _other_answers(answers: Side, correlation: float = 0.6) -> Tensor:
 def truths(trials: int) -> None:
     faults = {"a shift": lambda rows: rows + SHIFT, "a spread of 0.9": lambda rows: 0.9 * rows}
     kinds: dict[str, Case] = {
-        "500 independent rows": lambda: (normal(500), normal(500)),
         "500 groups of 5, correlation 0.99": apart(lambda: even(500, 5), 0.99),
         "0.8": apart(lambda: even(500, 5), 0.8),
         "0.3": apart(lambda: even(500, 5), 0.3),
-        "500 real groups of 5, 0.99, against 500 rows": lambda: (clips(even(500, 5), 0.99), normal(500)),
-        "2,000 independent rows": lambda: (normal(2000), normal(2000)),
-        "2,000 restorations, without ids": restorations(1),
-        "four of each input": restorations(4),
+        "500 real groups of 5, 0.99, against single rows": lambda: (clips(even(500, 5), 0.99), normal(500)),
     }
-    table("rows", *(f"sharp for {name}" for name in faults))
+
+    def mean(sides: list[tuple[Side, Side]], fault: Callable[[Tensor], Tensor]) -> str:
+        return f"{np.mean([sharp((real, fake._replace(rows=fault(fake.rows)))) for real, fake in sides]):.3f}"
+
+    table("rows", *(heading for name in faults for heading in (name, "one row of each group")))
     for name, case in kinds.items():
-        sides = draws(case, 10)
-        means = [np.mean([sharp((a, b._replace(rows=fault(b.rows)))) for a, b in sides]) for fault in faults.values()]
-        row(name, *(f"{mean:.3f}" for mean in means))
+        sides = draws(case, 20)
+        thinned = [tuple(Side(side.rows[:: len(side.rows) // 500]) for side in both) for both in sides]
+        row(name, *(mean(rows, fault) for fault in faults.values() for rows in (sides, thinned)))
+    independent = draws(lambda: (normal(2000), normal(2000)), 20)
+    for name, times in (("2,000 restorations, without ids", 1), ("four of each input", 4)):
+        sides = draws(restorations(times), 20)
+        row(name, *(mean(rows, fault) for fault in faults.values() for rows in (sides, independent)))
 
 
 def collapse(trials: int) -> None:

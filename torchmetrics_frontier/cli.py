@@ -115,9 +115,9 @@ def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features
         or any(source.kind == "images" for source in sources)
         or any(description.kind == "ImageFeatures" or description == PIXELS for description in saved.values())
     )
-    for source in sources:
-        if source.kind == "maybe images":
-            source.kind = "images" if are_images else "rows"
+    unsure = [source for source in sources if source.kind == "maybe images"]
+    for source in unsure:
+        source.kind = "images" if are_images else "rows"
     kinds = {source.kind for source in sources} - {"rows"}
     if len(kinds) > 1:
         raise ValueError("Images cannot be compared with texts.")
@@ -128,7 +128,7 @@ def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features
         description.require_like(Description.of(feature), name, "--model")
     # Arrays are taken as they are, unless that would put them on another scale than the pictures beside them.
     has_pictures = PIXELS in saved.values() or any(source.holds_pictures for source in sources)
-    as_pixels = feature is None and (options.value_range or has_pictures)
+    as_pixels = feature is None and (options.value_range or has_pictures or (unsure and are_images))
 
     feature = RGBPixels(options.value_range and tuple(options.value_range)) if as_pixels else feature
     extractors = (None if source.kind == "rows" or feature is None else _ChannelsFirst(feature) for source in sources)

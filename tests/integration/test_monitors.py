@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchmetrics.wrappers import Running
 
 from tests import ROOT
-from tests.helpers.kinds import FI, TRAIN, normal
+from tests.helpers.kinds import FI, TRAIN, normal, noted
 from tests.helpers.on_ranks import raised
 from tests.helpers.trainers import REAL, loader, plain_model, trainer_with
 from torchmetrics_frontier import CopyRate, Features, FrontierIntegral
@@ -110,6 +110,36 @@ def test_a_checkpoint_of_an_unscored_epoch_is_as_without_the_callback(tmp_path, 
         return torch.load(folder / "last.ckpt", weights_only=True)["state_dict"]
 
     assert last("val/fi", walker(2)[0]) == last("own") == {"weight": 4 * stops_after, "epochs_ended": stops_after}
+
+
+@pytest.mark.parametrize("validations", VALIDATIONS)
+@pytest.mark.parametrize("had_callback", [True, False])
+def test_resuming_from_just_before_a_validation_keeps_the_schedule(tmp_path, validations, had_callback):
+    (options, interval), latest = (
+        VALIDATIONS[validations],
+        pl.callbacks.ModelCheckpoint(tmp_path, every_n_train_steps=24),
+    )
+    fit(latest, *[walker(2)[0]] * had_callback, max_steps=25, **options)
+    callback, scored = walker(2)
+    fit(callback, path=latest.best_model_path, max_steps=48, **options)
+    assert [step for step in scored if step > 24] == [step for step in range(0, 49, 2 * interval) if step > 24]
+
+
+def test_a_checkpoint_that_ranks_by_steps_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="by steps or time"):
+        fit(walker(2)[0], pl.callbacks.ModelCheckpoint(tmp_path, monitor="val/fi", every_n_train_steps=8), max_epochs=1)
+
+
+def test_a_checkpoint_that_never_meets_a_score_is_named(tmp_path):
+    saving = pl.callbacks.ModelCheckpoint(tmp_path, monitor="val/fi", every_n_epochs=3)
+    _, notes = noted(lambda: fit(walker(2)[0], saving, max_epochs=4))
+    assert ["never met a validation" in note for note in notes] == [True]
+
+
+def test_samples_in_half_precision_are_no_fault_behind_an_extractor():
+    callback = FrontierCallback(lambda _, n: torch.randn(n, 6).bfloat16(), feature=lambda rows: (rows + 1) / 3)
+    trainer_with(pl, callback).validate(plain_model(pl), loader(normal(2000, 6)), verbose=False)
+    assert callback.reports["val/fi"].sharp < 0.005
 
 
 def test_early_stopping_waits_for_scores_and_is_never_changed(tmp_path):

@@ -116,9 +116,12 @@ def grey_folder(name, levels):
         Image.fromarray(image).save(f"{name}/{index:03}.tif")
 
 
-@pytest.mark.parametrize(("dtype", "black", "white"), [("uint16", 0, 4095), ("int32", -1000, 400), ("float32", 0, 80)])
+@pytest.mark.parametrize(
+    ("dtype", "black", "white"),
+    [("uint16", 0, 4095), ("uint16", 0, 255), ("uint8", 0, 1), ("int32", -1000, 400), ("float32", 0, 80)],
+)
 def test_a_value_range_holds_for_deep_files_and_grey_arrays(shell, dtype, black, white):
-    levels = np.random.default_rng(0).integers(black, white, (60, 8, 8)).astype(dtype)
+    levels = np.random.default_rng(0).integers(black, white + 1, (60, 8, 8)).astype(dtype)
     grey_folder("deep", levels)
     np.save("deep.npy", levels)
     for source in ("deep", "deep.npy"):
@@ -144,6 +147,8 @@ def test_floats_with_their_channels_last_and_grey_arrays_stand_beside_a_folder(s
         assert value_of(shell, f"real last.npy --model {model}") == pytest.approx(
             value_of(shell, f"real out/a --model {model}"), abs=1e-3
         )
+    np.save("first.npy", as_unit(random_pixels(60)))
+    assert value_of(shell, "first.npy last.npy --model none") == value_of(shell, "real last.npy --model none")
     grey = random_pixels(63, 1)[..., 0]
     grey_folder("grey", grey)
     np.save("grey.npy", grey)

@@ -16,7 +16,12 @@ from torchmetrics_frontier.callbacks import strategies
 from torchmetrics_frontier.callbacks.history import History
 from torchmetrics_frontier.callbacks.publisher import Publisher, logged_names, scalars
 from torchmetrics_frontier.callbacks.sampling import Request, Sampler
-from torchmetrics_frontier.callbacks.schedule import Progress, placeholders, require_patient_monitors
+from torchmetrics_frontier.callbacks.schedule import (
+    Progress,
+    placeholders,
+    require_suitable_monitors,
+    warn_of_unscored_checkpoints,
+)
 from torchmetrics_frontier.callbacks.strategies import Callback, is_a
 from torchmetrics_frontier.callbacks.working_copies import LoaderMetrics, Report, Start
 from torchmetrics_frontier.data.batches import count_samples
@@ -119,6 +124,7 @@ class FrontierCallback(Callback):
             if isinstance(metric, CopyRate) and (source := metric.training_set.source)
         }
         self._publisher, self._progress = Publisher(self.figures), Progress()
+        self._names = logged_names(self.metrics)
         self._start: Start | None = None
         self._position, self._is_scored, self._step = (0, 1), True, 0
         self._forget_loaders()
@@ -154,7 +160,7 @@ class FrontierCallback(Callback):
             )
         self._uses_model_last = has_generator or self.num_samples is not None
         if stage == "fit":
-            require_patient_monitors(trainer, logged_names(self.metrics), self.every_n_epochs)
+            require_suitable_monitors(trainer, self._names, self.every_n_epochs)
         if trainer.global_step == 0:
             self._progress = Progress()
 
@@ -163,7 +169,9 @@ class FrontierCallback(Callback):
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         """Leave the latest scores, and no placeholders, for the user to read."""
-        for key in placeholders(trainer, logged_names(self.metrics)) if not self._is_scored else ():
+        if self._publisher.values:
+            warn_of_unscored_checkpoints(trainer, self._names)
+        for key in placeholders(trainer, self._names) if not self._is_scored else ():
             trainer.callback_metrics.pop(key, None)
             if key in self._publisher.values:
                 trainer.callback_metrics[key] = torch.tensor(self._publisher.values[key])
@@ -179,7 +187,7 @@ class FrontierCallback(Callback):
             checkpoint.get(key, {}).get(", ".join(self.metrics), {}) for key in (_HISTORIES_KEY, _PROGRESS_KEY)
         )
         self._publisher.histories = {key: History.load(history) for key, history in histories.items()}
-        self._progress = Progress(**progress)
+        self._progress = Progress(**progress or dict.fromkeys(("batches", "stepped"), checkpoint.get("global_step", 0)))
 
     def _require_own_names(self, trainer: Any) -> None:
         others = [other for other in trainer.callbacks if isinstance(other, FrontierCallback) and other is not self]
@@ -205,14 +213,15 @@ class FrontierCallback(Callback):
         self._step = trainer.global_step
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self._progress.batches += trainer.global_step != self._step
+        self._progress.batches, self._progress.in_epoch = self._progress.batches + 1, batch_idx + 1
+        self._progress.stepped += trainer.global_step != self._step
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         if is_in_fit := trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._progress.begin_validation(trainer)
         self._is_scored = not (is_in_fit and self._progress.validations % self.every_n_epochs)
         if not self._is_scored:
-            pl_module.log_dict(placeholders(trainer, logged_names(self.metrics)), logger=False, sync_dist=True)
+            pl_module.log_dict(placeholders(trainer, self._names), logger=False, sync_dist=True)
             return
         if strategies.shards_the_model(trainer) and self.num_samples is None:
             strategies.require_equal_batches(trainer)
@@ -323,7 +332,7 @@ class FrontierCallback(Callback):
             )
         scored, self._scored = self._scored or self._score(trainer, pl_module), []
         # Within a fit, loggers do not count the batch that a validation follows until after it.
-        step = max(0, self._progress.batches - (trainer.state.fn == "fit" and trainer.global_step != self._step))
+        step = max(0, self._progress.stepped - (trainer.state.fn == "fit" and trainer.global_step != self._step))
         for loader, (reports, extremes) in enumerate(scored):
             suffix = f"/dataloader_{loader}" if len(scored) > 1 else ""
             values = {f"{stage}/{name}{suffix}": value for name, value in scalars(reports, self.metrics).items()}

@@ -1,8 +1,10 @@
 """Which validations are scored, and what Lightning's monitors see in the others."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+from torchmetrics_frontier._runtime.exceptions import warn
 from torchmetrics_frontier.callbacks.strategies import is_a
 
 #: Worse than any score. Infinity would end the run, since `EarlyStopping` stops at a value that is not finite.
@@ -14,18 +16,29 @@ class Progress:
     """Counts of a fit, which a checkpoint holds.
 
     Attributes:
-        validations: How many have begun. `latest` is the epoch and optimizer step of the last one.
-        batches: The training batches that have stepped an optimizer. Loggers count by these.
+        batches: The training batches so far. `in_epoch` are those of this epoch.
+        stepped: Those that have stepped an optimizer. Loggers count by these.
+        validations: How many have begun.
     """
 
-    validations: int = 0
-    latest: tuple[int, int] | None = None
     batches: int = 0
+    in_epoch: int = 0
+    stepped: int = 0
+    validations: int = 0
 
     def begin_validation(self, trainer: Any) -> None:
-        """One that Lightning runs again after resuming counts once."""
-        position = trainer.current_epoch, trainer.global_step
-        self.validations, self.latest = self.validations + (position != self.latest), position
+        """Resuming may skip a validation or run one again, so its number follows from its place wherever it can."""
+        epochs, interval = trainer.check_val_every_n_epoch, trainer.val_check_batch
+        is_by_batches = isinstance(trainer.val_check_interval, int | float) and isinstance(interval, int)
+        if epochs and isinstance(trainer.val_check_interval, float) and trainer.val_check_interval == 1:
+            self.validations = (trainer.current_epoch + 1) // epochs
+        elif is_by_batches and not epochs:
+            self.validations = self.batches // interval
+        elif is_by_batches and math.isfinite(trainer.num_training_batches):
+            earlier = trainer.current_epoch // epochs * (trainer.num_training_batches // interval)
+            self.validations = earlier + self.in_epoch // interval
+        else:
+            self.validations += 1
 
 
 def placeholders(trainer: Any, names: set[str]) -> dict[str, float]:
@@ -40,8 +53,25 @@ def placeholders(trainer: Any, names: set[str]) -> dict[str, float]:
     return {key: _UNSCORED if mode == "min" else -_UNSCORED for key, mode in ours.items()}
 
 
-def require_patient_monitors(trainer: Any, names: set[str], every: int) -> None:
-    """Raise if an `EarlyStopping` would end the run for the placeholders alone."""
+def warn_of_unscored_checkpoints(trainer: Any, names: set[str]) -> None:
+    for callback in _checkpoints(trainer, names):
+        if callback.best_model_score is not None and abs(float(callback.best_model_score)) == _UNSCORED:
+            warn(
+                [
+                    f"`ModelCheckpoint` never met a validation in which {callback.monitor!r} was scored, so its best "
+                    "checkpoint is only its first. Lower the callback's `every_n_epochs`, or save at those validations."
+                ]
+            )
+
+
+def require_suitable_monitors(trainer: Any, names: set[str], every: int) -> None:
+    """Raise if the placeholders would end the run, or be all that a checkpoint sees."""
+    # This option is 0 for a checkpoint that saves by steps or time.
+    if every > 1 and any(not one.every_n_epochs and one.save_top_k > 0 for one in _checkpoints(trainer, names)):
+        raise ValueError(
+            "A `ModelCheckpoint` that saves by steps or time ranks its weights by the validation before, which may not "
+            "be scored. Leave out its `every_n_train_steps` or `train_time_interval`, and it saves after each one."
+        )
     for callback in _monitors(trainer):
         if every == 1 or not is_a(callback, "EarlyStopping") or _name_in(callback.monitor) not in names:
             continue
@@ -60,6 +90,10 @@ def require_patient_monitors(trainer: Any, names: set[str], every: int) -> None:
 
 def _monitors(trainer: Any) -> list[Any]:
     return [callback for callback in trainer.callbacks if is_a(callback, "ModelCheckpoint", "EarlyStopping")]
+
+
+def _checkpoints(trainer: Any, names: set[str]) -> list[Any]:
+    return [one for one in _monitors(trainer) if is_a(one, "ModelCheckpoint") and _name_in(one.monitor) in names]
 
 
 def _name_in(key: str | None) -> str | None:

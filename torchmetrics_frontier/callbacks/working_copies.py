@@ -5,11 +5,14 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.isolation import HALF_DTYPES
 from torchmetrics_frontier.callbacks.thumbnails import Thumbnails
 from torchmetrics_frontier.data.conditions import are_labels
 from torchmetrics_frontier.data.features import Features
+from torchmetrics_frontier.data.frames import rounded
 from torchmetrics_frontier.data.inputs import extract
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.extractors.images import ImageFeatures
@@ -72,12 +75,16 @@ class LoaderMetrics:
         self._gilbos = [metric for metric in self.metrics.values() if isinstance(metric, GILBO)]
         self._keeps_real = not any(metric.reset_real_features for metric in without)
         self._needs_real = bool(without)
+        #: The precision of the generated samples. After an extractor, the rows would no longer show it.
+        self._half: torch.dtype | None = None
         #: Whether a loader's batch can be a dict, which only an extractor reads.
         self.takes_dicts = all(metric.feature is not None for metric in without)
         self._real_images, self._fake_images = start.new_thumbnails(), start.new_thumbnails()
 
     def update_real(self, samples: Any, condition: Any, ids: Any) -> None:
         if self._needs_real:
+            if self._half and isinstance(samples, Tensor) and samples.dtype in (torch.float32, torch.float64):
+                samples = rounded(samples, self._half)
             self._feeder.update(samples, True, condition, ids)
             if self._start.keeps_images:
                 self._real_images.add(samples)
@@ -89,6 +96,8 @@ class LoaderMetrics:
             for metric in self._gilbos:
                 metric.update(*generated)
             generated = generated[0]
+        if isinstance(generated, Tensor) and generated.dtype in HALF_DTYPES:
+            self._half = generated.dtype
         self._feeder.update(generated, False, condition, ids)
         if self._start.keeps_images:
             self._fake_images.add(generated)

@@ -33,6 +33,8 @@ _BLURRED_SHARE = 0.1
 _LARGEST = 2.0**100
 #: Images in [0, 1] or [-1, 1] stay within this, also with a generator's overshoot, and so do normalized ones.
 _UNIT_IMAGES = 4.0
+#: Small whole numbers are taken for pixels if there are so many in a row, and some reach this level.
+_FEWEST_PIXELS, _BRIGHT = 64, 128
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 #: Coarsest first.
 _PRECISIONS = (torch.bfloat16, torch.float16, torch.float32)
@@ -94,15 +96,15 @@ def agree_on_frame(rows: Mapping[str, Rows], world: World, fitted: Frame | None 
         layout = common_layout({"the fitted `quantizer`": fitted.layout} | layouts)
         return Frame(layout, fitted.origin, fitted.scale, precision)
     frame = Frame(common_layout(layouts))
-    _require_one_scale(rows, [{name: form.layout for name, form in own.items()} for own in by_rank], world)
+    _require_one_scale(rows, by_rank, world)
     if any(form.is_wide for form in held.values()):
         frame = _fit([part.arranged(frame.layout) for part in rows.values() if part], frame.layout, world)
     return replace(frame, precision=precision)
 
 
-def _require_one_scale(rows: Mapping[str, Rows], by_rank: list[dict[str, Layout]], world: World) -> None:
+def _require_one_scale(rows: Mapping[str, Rows], by_rank: list[dict[str, "_Form"]], world: World) -> None:
     """Floats may run from 0 to 255 too, so only their values tell whether they are on the scale of 8-bit images."""
-    in_bytes = {name: layout.extractor == BYTES for own in by_rank for name, layout in own.items()}
+    in_bytes = {name: all(own[name].may_be_bytes for own in by_rank if name in own) for name in rows}
     if len(set(in_bytes.values())) < 2:
         return
 
@@ -113,7 +115,7 @@ def _require_one_scale(rows: Mapping[str, Rows], by_rank: list[dict[str, Layout]
 
     sizes = dict(zip(rows, np.max(world.gather(lambda: [*map(largest, rows.values())]), 0), strict=True))
     for first, second in product(in_bytes, repeat=2):
-        if in_bytes[first] and not in_bytes[second] and 0 < sizes[second] <= _UNIT_IMAGES < sizes[first] / 8:
+        if in_bytes[first] and not in_bytes[second] and 0 < sizes[second] <= _UNIT_IMAGES and sizes[first] >= _BRIGHT:
             raise ValueError(
                 f"Images on two scales do not compare, but `{first}` has 8-bit values up to {sizes[first]:g} and "
                 f"`{second}` none beyond {sizes[second]:.2g}. Divide the 8-bit ones by 255, or in a shell add "
@@ -127,6 +129,11 @@ class _Form(NamedTuple):
     layout: Layout
     is_wide: bool
     evidence: Evidence
+
+    @property
+    def may_be_bytes(self) -> bool:
+        are_small_and_whole = self.evidence.get(torch.bfloat16) == set() and not self.layout.extractor.model
+        return self.layout.extractor == BYTES or (are_small_and_whole and self.layout.sample_width >= _FEWEST_PIXELS)
 
     @classmethod
     def of(cls, rows: Rows, is_compared: bool) -> "_Form":

@@ -40,8 +40,9 @@ def as_ids(group: Any, name: str) -> Tensor:
 
     def as_word(item: Any) -> int:
         item = item.item() if isinstance(item, Tensor) and not item.ndim else item
-        if isinstance(item, str):
-            return int.from_bytes(hashlib.sha256(item.encode(errors="surrogatepass")).digest()[:8], "little")
+        if isinstance(item, str | bytes):
+            spelled = item.encode(errors="surrogatepass") if isinstance(item, str) else item
+            return int.from_bytes(hashlib.sha256(spelled).digest()[:8], "little")
         if isinstance(item, bool) or not isinstance(item, Integral):
             raise TypeError(f"{expected}, got {item!r}.")
         return int(item) % 2**64

@@ -43,11 +43,10 @@ def pixels_of(image: Any) -> Tensor:
 def unit_pixels(image: Any, value_range: Range | None = None) -> Tensor:
     """In [0, 1] and in shape (channels, H, W). `value_range` is for images of more than 8 bits."""
     values, own_range = pixels_of(image), _DEEP_RANGES.get(image.mode[0])
-    if own_range is None:
-        return values / 255
+    if own_range is None:  # a range of (0, 1) is for masks, or for the floats of the other side
+        return values / (1 if value_range and value_range[1] == 1 == values.max() and value_range[0] == 0 else 255)
     # One extractor may get 16-bit files as one side and floats as the other, with a range such as (-1, 1) for those.
-    is_for_floats = value_range is not None and (value_range[1] - value_range[0] <= 2 or tuple(value_range) == (0, 255))
-    is_given = value_range is not None and (image.mode == "F" or not is_for_floats)
+    is_given = value_range is not None and (image.mode == "F" or value_range[1] - value_range[0] > 2)
     black, white = value_range if value_range and is_given else own_range
     unit = (values - black) / (white - black)
     # Signed pixels lie within a hair of the range of 16 bits, so that one allows none outside.

@@ -9,8 +9,9 @@ from torchmetrics_frontier.data.rows import Integers
 Mask = NDArray[np.bool_]
 #: So many copies of a row are enough for a cell.
 MANY = 10
-#: No data set repeats one sample on purpose so often that it makes up this share.
-_LARGEST_SHARE = 0.01
+#: A class of over this share of its side is a point or a mode of the data. That is not so for copies, if there are so
+#: many classes and it has under so many times the usual number.
+_LARGEST_SHARE, _FEWEST_CLASSES, _UNUSUAL = 0.01, 20, 4
 #: Data is discrete if this share of the real rows repeat and are generated too, or of those that a perfect model would.
 _SHARED = 0.25
 #: Columns that depend on each other make whole rows agree up to so many times as often as independent ones.
@@ -38,11 +39,16 @@ def are_independent(real: Integers, fake: Integers) -> Mask:
     if_perfect = real[is_repeated] @ (1 - misses ** (real[is_repeated] - 1))
     if real[is_repeated].sum() > _SHARED * real.sum() and real[is_repeated & (fake > 0)].sum() > _SHARED * if_perfect:
         return np.ones(len(real), np.bool_)
-    return np.asarray(is_too_large(real) | (real >= MANY) & (fake > 0))
+    return np.asarray(_stand_out(real) | (real >= MANY) & (fake > 0))
 
 
 def is_too_large(counts: Integers) -> Mask:
     return np.asarray(counts > max(MANY, _LARGEST_SHARE * counts.sum()))
+
+
+def _stand_out(counts: Integers) -> Mask:
+    held = counts[counts > 0]
+    return np.asarray(is_too_large(counts) & ((counts > _UNUSUAL * np.median(held)) | (len(held) < _FEWEST_CLASSES)))
 
 
 def are_surplus(copies: Integers, keys: Keys, sides: Integers, is_independent: Mask) -> Mask:
@@ -53,7 +59,7 @@ def are_surplus(copies: Integers, keys: Keys, sides: Integers, is_independent: M
     """
     real, fake = (np.bincount(copies[sides == side], minlength=len(is_independent)) for side in (0, 1))
     # Where both sides draw one point, its counts are compared instead.
-    is_real = (sides == 0) & ~(is_too_large(real) | is_independent & (fake > 0))[copies]
+    is_real = (sides == 0) & ~(_stand_out(real) | is_independent & (fake > 0))[copies]
     is_fake = (sides == 1) & ~(is_independent & (real > 0))[copies]
     # Real copies with other conditions are no repeats that a model should make.
     counts, growth = np.unique(keys[is_real], return_counts=True)[1], max(1.0, fake.sum() / real.sum())

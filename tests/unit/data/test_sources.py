@@ -299,6 +299,8 @@ def test_bytes_are_never_compared_with_unit_floats(tmp_path, scale):
     for compute in (FI.fed(real, scale(fake)).compute, lambda: FI.expected(tmp_path / "real.npy", scale(fake))):
         with pytest.raises(ValueError, match=r"two scales.*by 255"):
             compute()
+    with pytest.raises(ValueError, match="two scales"):
+        FI.expected(real.reshape(50, -1).astype(np.int64), scale(fake).reshape(50, -1))
     assert FI.expected(real, fake.astype(np.float32)) < 0.03
 
 
@@ -375,6 +377,7 @@ def test_a_carriage_return_within_a_line_splits_no_text(tmp_path, end):
         (lambda text: {"length": 3, "story": text}, "story"),
         (lambda text: {"prompt": "p", "completions": [text, "other"]}, "completions.0"),
         (lambda text: {"id": "7", "messages": [{"content": "question"}, {"content": text}]}, "messages.-1.content"),
+        (lambda text: [{"content": "question"}, {"content": text}], "-1.content"),
         (lambda text: {"a.b": text, "a": {"b": "other"}}, "a.b"),
         (lambda text: {"text": "prompt", "completion": text}, "completion"),
     ],

@@ -37,6 +37,34 @@ def test_the_same_arithmetic_with_other_rounding_is_no_finding(normalize):
     assert sharp((Side((real.rows - 0.3) / 0.37), fake)) < 0.01
 
 
+ROUNDED = {
+    "by the reciprocal": lambda levels: levels * (1 / 255),
+    "through float16": lambda levels: ((levels / 127.5 - 1).half().float() + 1) / 2,
+    "through bfloat16": lambda levels: ((levels / 255 - 0.3) / 0.37).bfloat16().float() * 0.37 + 0.3,
+    "clamped for a logit": lambda levels: (levels / 255).clamp(1e-7, 1 - 1e-7),
+}
+
+
+@pytest.mark.parametrize("name", [*ROUNDED, "an offset", "a gain"])
+def test_grey_levels_may_differ_by_rounding_but_not_by_an_offset(fashion_mnist, name):
+    real, fake = torch.tensor(fashion_mnist[0][:2000]).mul(255).round().chunk(2)
+    change = (ROUNDED | {"an offset": lambda x: x / 255 + 0.001, "a gain": lambda x: x / 255.2})[name]
+    value = SHARP.expected(real / 255, change(fake))
+    assert value < 0.01 if name in ROUNDED else value > 0.3
+
+
+@pytest.mark.parametrize(("count", "times"), [(64, 16), (99, 12), (30, 40)])
+def test_few_real_rows_that_all_repeat_are_groups(count, times):
+    values = [FI.expected(normal(count, 32, seed=seed).repeat(times, 1), normal(1000, 32, seed=9)) for seed in range(4)]
+    assert np.mean(values) < 0.6 / count
+
+
+def test_a_frequent_real_row_that_the_model_lacks_counts():
+    real, fake = normal(2, 2000, 32)
+    real[:400] = 0
+    assert SHARP.expected(real, fake) > 0.09
+
+
 def test_a_fault_still_shows_at_the_coarser_precision_and_in_tiny_units():
     real, fake = normal(2, 2000, 4)
     assert SHARP.expected(real, (fake + 0.5).bfloat16()) == pytest.approx(cases.TRUTH, abs=0.03)
@@ -136,7 +164,7 @@ def test_integer_ids_in_any_container(spell):
     assert value_of(real._replace(group=spell(real.group)), fake) == value_of(real, fake)
 
 
-@pytest.mark.parametrize("spell", [list, tuple, np.array, pd.Series])
+@pytest.mark.parametrize("spell", [list, tuple, np.array, pd.Series, np.char.encode])
 def test_strings_are_ids_in_any_order_and_batches(spell):
     sides, metric = cases.shifted(drawn(CLIPS)), FI.make()
     names = [[f"clip é{index}" for index in side.group] for side in sides]

@@ -52,7 +52,8 @@ class ArrayFile:
 
     @property
     def _has_channels_last(self) -> bool:
-        return len(self.shape) == 4 and self.shape[3] in (1, 3, 4) and self.shape[1] not in (1, 3) and self.shape[2] > 1
+        channels = (1, 3, 4) if self.dtype == np.uint8 else (1, 3)
+        return len(self.shape) == 4 and self.shape[3] in channels and self.shape[1] not in (1, 3) and self.shape[2] > 1
 
     def batches(self, part: range, size: int) -> Iterator[Any]:
         for batch in self._arrays(part, size):

@@ -19,11 +19,11 @@ def read_records(path: Path, fields: Sequence[str]) -> list[str]:
             text = record = json.loads(line)
         except json.JSONDecodeError as error:
             raise ValueError(f"{place} is not one JSON record: {error.msg} at column {error.colno}.") from error
-        if isinstance(record, dict):
+        if isinstance(record, dict) or (fields and isinstance(record, list)):
             found = {field: values for field in candidates if (values := _look_up(record, field))}
             if not found:
                 raise ValueError(
-                    f"{place} has no field {' or '.join(map(repr, candidates))}, only {list(record)}. "
+                    f"{place} has no field {' or '.join(map(repr, candidates))}, only {list(record)[:9]}. "
                     "Name the one with the text as `field`, or in a shell as `--field`. That can be a path, such as "
                     '"messages.-1.content" for the last turn of a chat.'
                 )
@@ -45,7 +45,7 @@ def read_records(path: Path, fields: Sequence[str]) -> list[str]:
 def _look_up(record: Any, field: str) -> list[Any]:
     """The value under a key, or under a path of keys and indices with dots between them. It is empty without one."""
     try:
-        for key in [field] if field in record else field.split("."):
+        for key in [field] if isinstance(record, dict) and field in record else field.split("."):
             record = record[int(key)] if isinstance(record, list) else record[key]
     except (LookupError, TypeError, ValueError):
         return []

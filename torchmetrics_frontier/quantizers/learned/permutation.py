@@ -41,6 +41,8 @@ _CODED_VALUES = 2**21
 _SMOOTH_SHAPES = 3
 #: Groups are dealt to so many units. The test loses about one part in this number of its evidence.
 _NUM_UNITS = 256
+#: With fewer groups of a side in each cell, flipped signs understate the noise within cells.
+_GROUPS_PER_CELL = 8
 #: The smaller side fills at least so many hands. The test loses about one part in this number of its evidence.
 _HANDS_PER_SIDE = 128
 #: Deals are drawn so many at a time.
@@ -50,8 +52,8 @@ _CHUNK = 100
 class _Deals(NamedTuple):
     """Which of the `holders` has what `amounts` of which `rows`, and each holder's sign in each deal.
 
-    Features are centred and scaled with the rows' `weights`. Only a deal that `is_exact` can judge rare events, such as
-    the count of a small cell. Flipped signs take the noise from the few rows that there are.
+    Features are centred and scaled with the rows' `weights`. Only an exact deal `judges_skewed` statistics, such as the
+    count of a small cell or a sum of energies. Flipped signs would take their noise from too few rows.
     """
 
     holders: Tensor
@@ -59,7 +61,8 @@ class _Deals(NamedTuple):
     amounts: Tensor
     signs: Tensor
     weights: Tensor
-    is_exact: bool = False
+    judges_skewed: bool = False
+    most_cells: float = np.inf
 
 
 def p_value(
@@ -83,7 +86,7 @@ def p_value(
         else:
             overall = _of_groups(own, names[halves == half], seed, device)
             within_cells = _of_groups(_on_first_rows(own, names[halves == half]), names[halves == half], seed, device)
-        blocks = _blocks(model.geometry, views, overall.is_exact)
+        blocks = _blocks(model.geometry, views, overall.judges_skewed)
         by_half.append(torch.cat([_statistics(b, overall if b.cells is None else within_cells) for b in blocks]))
 
     of_views = [pad_sequence(by_half).sum(1)] if by_half else []
@@ -101,7 +104,7 @@ def _of_rows(counts: Integers, views: Views, seed: int) -> _Deals:
     ]
     hands = Hands.of(counts, strata[0] if strata else np.zeros_like(counts[0]), rng)
     return _on(views.cells.device, hands.holders, hands.rows, hands.counts, hands.deal(rng), counts.sum(0))._replace(
-        is_exact=True
+        judges_skewed=True
     )
 
 
@@ -114,7 +117,9 @@ def _of_groups(counts: Integers, names: Keys, seed: int, device: torch.device) -
     weights = np.sum([side / np.bincount(index, side)[index].clip(min=1) for side in counts], 0)
     signs = np.vstack([signs, -amounts @ signs[units]])
     holders = np.r_[units, np.full_like(units, _NUM_UNITS)]
-    return _on(device, holders, np.r_[rows, rows], np.r_[amounts, weights / weights.sum()], signs, weights)
+    deals = _on(device, holders, np.r_[rows, rows], np.r_[amounts, weights / weights.sum()], signs, weights)
+    sizes = np.array([np.bincount(index, side) for side in counts])
+    return deals._replace(most_cells=(sizes.sum(1) ** 2 / np.square(sizes).sum(1)).min() / _GROUPS_PER_CELL)
 
 
 def _on_first_rows(counts: Integers, names: Keys) -> Integers:
@@ -151,16 +156,18 @@ def _tables(block: Block, deals: _Deals) -> Iterator[tuple[Tensor, list[int], Te
         return
     for features, cells, size in zip(block.features[0].unbind(1), block.cells[0].T, block.sizes, strict=True):
         cells, first, ones = cells - first, first + size, features.new_ones(len(cells), 1)
+        if size > max(block.sizes[0], deals.most_cells):
+            return
         sums, totals = (linalg.group_sums(values, cells, size, weights) for values in (features.contiguous(), ones))
         yield features - (sums / totals.clamp(min=1e-9))[cells], block.widths, cells, size
-        if deals.is_exact and size > 1 and len(block.widths) > 1:  # once for each kind of cells
+        if deals.judges_skewed and size > 1 and len(block.widths) > 1:  # once for each kind of cells
             yield ones, [1], cells, size
 
 
-def _blocks(geometry: Geometry, views: Views, is_exact: bool) -> Iterator[Block]:
+def _blocks(geometry: Geometry, views: Views, judges_skewed: bool) -> Iterator[Block]:
     yield from views.blocks
     within_cells = [next(block for block in views.blocks if block.clarity is not None)]
-    if is_exact:  # merged cells are ragged, and those of k-means better show what changes along one direction
+    if judges_skewed:  # merged cells are ragged, and those of k-means better show what changes along one direction
         frames, cells = geometry.frames.straightened(views.reading.coordinates[0], geometry.tree.sizes)
         within_cells.append(replace(geometry, frames=frames).local_moments(views.reading.coordinates, cells[None], 0.0))
         yield within_cells[-1]
@@ -176,7 +183,7 @@ def _blocks(geometry: Geometry, views: Views, is_exact: bool) -> Iterator[Block]
     codes = views.reading.codes[0, : _CODED_VALUES // views.reading.codes.shape[2]].long()
     histograms = codes.new_zeros(NUM_CODES, codes.shape[1]).scatter_add_(0, codes, codes.new_ones(()).expand_as(codes))
     for shape in (
-        shapes_of_codes(histograms.T).permute(2, 1, 0)[: None if is_exact else _SMOOTH_SHAPES] * len(codes) ** 0.5
+        shapes_of_codes(histograms.T).permute(2, 1, 0)[: None if judges_skewed else _SMOOTH_SHAPES] * len(codes) ** 0.5
     ):
         yield Block(shape.contiguous().gather(0, codes)[None], [codes.shape[1]])
 
@@ -197,7 +204,8 @@ def _squared_differences(features: Tensor, widths: list[int], cells: Tensor, num
     for in_cell, hands, scale in zip(sums.split(sizes), (occupied % len(signs)).split(sizes), scales, strict=True):
         differences = (in_cell * scale).T @ signs.index_select(0, hands)
         squares.addcmul_(differences, differences)
-    return torch.cat([groups @ squares, (groups @ differences).square()]) if num_cells == 1 else groups @ squares
+    has_sums = num_cells == 1 and deals.judges_skewed
+    return torch.cat([groups @ squares, (groups @ differences).square()]) if has_sums else groups @ squares
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Undoes rounding that has moved a recurring value on one side, which the columns' codes would take for a fault.
+"""Undoes rounding that has moved recurring values on one side, which the columns' codes would take for a fault.
 
 The same arithmetic in another order or precision does that, and so does a floor such as `clamp(min=1e-12)`.
 """
@@ -9,50 +9,56 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmetrics_frontier.data.rows import Integers
+from torchmetrics_frontier.data.rows import Floats, Integers
 
-#: A few operations move a value by up to so many steps of its precision, at the size of its column.
+#: A few operations move a value by up to so many steps of their precision, at the size of its column.
 _STEPS = 2.0
-#: A value has been moved if so many rows of each side have it, and those of one side all a little beside the other's.
-_FEWEST_ROWS = 8
+#: A value recurs if it is seen so often, and so many such values show a pattern in their errors.
+_SEVERAL = 8
+#: The errors of rounding differ in sign and in size by at least this share. Those of an offset or a gain do not.
+_SCATTER = 0.25
 
 
 @dataclass(frozen=True)
 class Snapping:
-    """Moves each value to the nearest of its column's sorted `levels`, if that is within the column's `tolerance`."""
+    """Replaces each of the sorted `sources`, which recur in generated rows, with a real value among the `targets`."""
 
-    levels: Tensor
-    tolerances: Tensor
+    sources: Tensor
+    targets: Tensor
 
     @classmethod
     def fit(cls, rows: Tensor, counts: Integers, precision: torch.dtype) -> "Snapping | None":
-        """From distinct rows and their counts on the sides. It is `None` unless they show a value that was moved."""
-        values, is_real = rows.cpu().numpy().T, counts[0, : len(rows)] > 0
-        ordered, sizes = np.sort(values), np.abs(values)
-        # Where a column has zeros, its other values may be a floor, which vanishes beside the other columns.
-        floor = np.finfo(np.float32).eps * min(1.0, sizes.mean(dtype=np.float64)) * (sizes == 0).any(1)
-        tolerances = np.maximum(_STEPS * torch.finfo(precision).eps * sizes.max(1), floor).astype(np.float32)
+        """From distinct rows and their counts on the sides. It is `None` unless they show values that were moved."""
+        values, is_real = rows.cpu().numpy(), counts[0, : len(rows)] > 0
+        (real, of_real), (fake, of_fake) = (np.unique(values[side], return_counts=True) for side in (is_real, ~is_real))
+        is_source = of_fake > 1
+        is_source[is_source] = ~np.isin(fake[is_source], real[of_real > 1])
+        levels, of_levels = real[of_real > 1].astype(np.float64), of_real[of_real > 1]
+        if not (len(levels) and (of_fake[is_source] >= _SEVERAL).any()):
+            return None
+        sources, nearest = fake[is_source], np.searchsorted((levels[1:] + levels[:-1]) / 2, fake[is_source])
+        errors = sources - levels[nearest]
+        is_moved = (np.minimum(of_fake[is_source], of_levels[nearest]) >= _SEVERAL) & ~np.isin(levels[nearest], fake)
 
-        # In the sorted columns, a long run of one value ends where a long run of a near one begins.
-        end, start = (
-            ordered[:, _FEWEST_ROWS - 1 : -_FEWEST_ROWS],
-            ordered[:, _FEWEST_ROWS:][:, : max(0, len(rows) - 2 * _FEWEST_ROWS + 1)],
-        )
-        are_runs = (end == ordered[:, : end.shape[1]]) & (start == ordered[:, 2 * _FEWEST_ROWS - 1 :]) & (start > end)
-        for column, place in np.argwhere(are_runs & (start / 2 - end / 2 <= tolerances[:, None] / 2)):
-            sides = [np.unique(is_real[values[column] == run[column, place]]) for run in (end, start)]
-            if sorted(map(list, sides)) == [[False], [True]]:
-                levels = torch.from_numpy(np.ascontiguousarray(np.sort(values[:, is_real])))
-                return cls(levels.to(rows.device), torch.from_numpy(tolerances).to(rows.device))
-        return None
+        # A small column may have been rounded beside larger values, as dim pixels are.
+        largest, firsts = np.abs(values).max(0), np.unique(values[~is_real], return_index=True)[1][is_source]
+        steps = np.abs(errors) / _STEPS / np.maximum(largest[firsts % len(largest)], min(1.0, largest.max()))
+        is_near, is_as_if_half = (steps <= torch.finfo(dtype).eps for dtype in (precision, torch.bfloat16))
+        # Values that were scaled after half precision are in no precision that could be named.
+        if _look_like_rounding(errors[is_moved & is_as_if_half]):
+            is_near = is_as_if_half
+        if not (is_moved & is_near).any():
+            return None
+        both = np.stack([sources, levels[nearest]]).compress(is_near, 1).astype(np.float32)
+        return cls(*torch.from_numpy(both).to(rows.device))
 
     def __call__(self, rows: Tensor) -> Tensor:
-        columns = rows.flatten(0, -2).T.contiguous()
-        index = torch.searchsorted(self.levels, columns)
-        below, above = (self.levels.gather(1, part.clamp(0, self.levels.shape[1] - 1)) for part in (index - 1, index))
-        nearest = torch.where(columns - below < above - columns, below, above)
-        return (
-            nearest.where((nearest - columns).abs() <= self.tolerances[:, None], columns)
-            .T.contiguous()
-            .view(rows.shape)
-        )
+        index = torch.searchsorted(self.sources, rows.contiguous()).clamp_(max=len(self.sources) - 1)
+        return torch.where(self.sources[index] == rows, self.targets[index], rows)
+
+
+def _look_like_rounding(errors: Floats) -> bool:
+    if len(errors) < _SEVERAL:
+        return False
+    sizes = np.abs(errors)
+    return bool(min((errors > 0).mean(), (errors < 0).mean(), sizes.std() / sizes.mean()) >= _SCATTER)
