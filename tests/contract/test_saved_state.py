@@ -102,3 +102,12 @@ def test_saved_states_can_be_merged(kind):
     other.persistent(True)
     merged.merge_state(other.state_dict())
     assert merged.compute() == kind.expected(first, second)
+
+
+def test_the_formats_with_ids_open():
+    state, ids = torch.load(ROOT / "tests/data/state_v3.pt", weights_only=True), [f"clip {i // 2}" for i in range(40)]
+    expected = FI.expected(state["0.real"], state["0.fake"], real_group=ids, fake_group=torch.arange(40) // 4)
+    assert loaded(FI.make(), state).compute() == expected
+    assert (
+        FI.expected(ROOT / "tests/data/features_v2.npz", state["0.fake"], fake_group=torch.arange(40) // 4) == expected
+    )

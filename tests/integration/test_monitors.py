@@ -303,10 +303,11 @@ def test_labels_are_never_dropped_for_a_reference_without_them(reference):
     assert validated(callback(lambda batch: {"label": batch[1]})) < 0.03
 
 
-def test_the_users_metrics_stay_as_they_are():
+@pytest.mark.parametrize("real", [0, lambda batch: batch[0], None])
+def test_the_users_metrics_stay_as_they_are(real):
     metrics = [FrontierIntegral(reset_real_features=False), CopyRate(TensorDataset(-TRAIN, TRAIN))]
     before = [copy.copy(vars(part)) for part in (*metrics, metrics[1].training_set)]
-    validated(FrontierCallback(sample, metrics, real=0))
+    validated(FrontierCallback(sample, metrics, real=real))
     for part, own in zip((*metrics, metrics[1].training_set), before, strict=True):
         assert [name for name, value in vars(part).items() if value is not own[name]] == []
 
