@@ -149,6 +149,7 @@ GROUPED: dict[str, Case] = {
     "150 of 2 to 50, 0.7": apart(lambda: uneven(150), 0.7),
     "100 of 10, 0.6, against single rows": lambda: (clips(even(100, 10), 0.6), normal(1000)),
     "300 prompts with one reference and four answers, 0.6": prompts(300, 1, 4, 0.6),
+    "300 pairs, 0.7": prompts(300, 1, 1, 0.7),
     "each real row five times, without ids": lambda: (Side(normal(200).rows.repeat(5, 1)), normal(1000)),
 }
 
@@ -187,6 +188,8 @@ def false_alarms(trials: int) -> None:
 def errors(trials: int) -> None:
     table("groups", "equal models told apart", "`stderr` over the spread")
     for name, case in GROUPED.items():
+        if "pairs" in name:  # with one answer to each prompt, it is the usual case of shared latents
+            continue
         p_values, values, stderrs = [], [], []
         for real, fake in draws(case, trials):
             # The second model is as good, and is tied to the real rows in the same way.
@@ -243,7 +246,7 @@ def paired_power(trials: int) -> None:
     table("shift between the answers to 300 prompts", "with ids", "without", "signs flipped on the mean difference")
     for shift in (0.02, 0.03):
         found = []
-        for real, fake in (shifted(sides, shift) for sides in draws(prompts(300, 1, 1, 0.7), trials // 4)):
+        for real, fake in (shifted(sides, shift) for sides in draws(prompts(300, 1, 1, 0.7), trials // 2)):
             gaps, signs = real.rows - fake.rows, torch.randn(1000, len(real.rows)).sign()
             of_signs = ((signs @ gaps).norm(dim=1) >= gaps.sum(0).norm()).float().mean()
             bare = [side._replace(group=None) for side in (real, fake)]

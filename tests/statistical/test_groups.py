@@ -55,6 +55,11 @@ def test_the_test_of_pairs_finds_what_that_of_independent_rows_cannot():
     assert fed(cases.normal(300), fake._replace(group=None)).report().p_value > 0.05
 
 
+def test_the_test_of_pairs_holds_its_level():
+    p_values = [fed(*sides, blur=False).report().p_value for sides in draws(cases.prompts(200, 1, 1, 0.8), 20)]
+    assert np.sum(np.array(p_values) <= 0.05) <= 3
+
+
 def test_tests_and_errors_hold_for_groups():
     reports = [fed(*sides, blur=False).report() for sides in draws(CLIPS, 12)]
     assert sum(report.p_value <= 0.05 for report in reports) <= 2

@@ -27,6 +27,8 @@ _REFITTED_VALUES, _MOST_REFITS, _LEAST_WIDTH = 8_000_000, 4, 200
 #: multiplies the variance by about 1 + 2(1 − ρ), and two dealings of ten folds disagree by (1 − ρ)/10. Other cells add
 #: to that disagreement, though their effect is measured. So the factor stops where errors matched the spread best.
 _PER_DISAGREEMENT, _MOST_THROUGH_FITS = 20.0, 1.4
+#: Each of few groups has a larger part in the fits. With so many, that about doubles the variance.
+_FEW_GROUPS = 10.0
 #: Groups' influences are summed in so many units, which moves a standard error by 1%.
 _NUM_UNITS = 4096
 
@@ -83,6 +85,7 @@ class Influences:
         local = scores.var(0, ddof=1).sum(), np.square(scores).mean(0).sum()
         disagreement, total = np.sum(world.gather(lambda: local), 0)
         factor = min(_MOST_THROUGH_FITS, 1 + _PER_DISAGREEMENT * disagreement / max(total, 1e-12))
+        factor *= 1 + _FEW_GROUPS / sets["real"].groups.effective_number
         observed = np.var([score(fit.tally.estimated) for fit in fits], ddof=1)
         # Cells that hold one side only give no row any influence, though another draw may put a row there.
         one_row = design_effect(fits[0].tally.counts[-1]) * sum(1 / part.size for part in sets.values()) / 3

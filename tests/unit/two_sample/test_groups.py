@@ -43,13 +43,13 @@ ROUNDED = {
     "through bfloat16": lambda levels: ((levels / 255 - 0.3) / 0.37).bfloat16().float() * 0.37 + 0.3,
     "clamped for a logit": lambda levels: (levels / 255).clamp(1e-7, 1 - 1e-7),
 }
+FAULTS = {"an offset": lambda x: x / 255 + 0.001, "a tiny gain": lambda x: x / 255.2, "a gain": lambda x: x / 263}
 
 
-@pytest.mark.parametrize("name", [*ROUNDED, "an offset", "a gain"])
+@pytest.mark.parametrize("name", [*ROUNDED, *FAULTS])
 def test_grey_levels_may_differ_by_rounding_but_not_by_an_offset(fashion_mnist, name):
     real, fake = torch.tensor(fashion_mnist[0][:2000]).mul(255).round().chunk(2)
-    change = (ROUNDED | {"an offset": lambda x: x / 255 + 0.001, "a gain": lambda x: x / 255.2})[name]
-    value = SHARP.expected(real / 255, change(fake))
+    value = SHARP.expected(real / 255, (ROUNDED | FAULTS)[name](fake))
     assert value < 0.01 if name in ROUNDED else value > 0.3
 
 

@@ -76,8 +76,9 @@ class Learned(NamedTuple):
             counts[0] = counts[0].clip(max=1) if groups.are_plural else counts[0]
         halves = _halves(names, seed) if names is not None and groups.are_varied else np.zeros(len(is_tested), np.int64)
         of_views = sample.on_one_rank(lambda rows: permutation.p_value(self.models, rows, halves, counts, names, seed))
-        # With conditions or groups, only the cells show how often each kind of row occurs.
-        covers_all = sample.is_complete and is_tested.all() and not self.models[0].dependence and names is None
+        has_counts = not self.models[0].dependence and (names is None or permutation.are_pairs(counts, names))
+        # With conditions or larger groups, only the cells show how often each kind of row occurs.
+        covers_all = sample.is_complete and is_tested.all() and has_counts
         return of_views if covers_all else min(1.0, 2 * of_views, 2 * of_cells)  # Bonferroni's rule
 
 

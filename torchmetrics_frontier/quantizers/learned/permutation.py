@@ -43,6 +43,9 @@ _SMOOTH_SHAPES = 3
 _NUM_UNITS = 256
 #: With fewer groups of a side in each cell, flipped signs understate the noise within cells.
 _GROUPS_PER_CELL = 8
+_PAIRED_SHARE = 0.75
+#: The mean difference of the columns has this lead in standard errors. It then gets about half of the test's level.
+_LEAD_OF_THE_MEAN = 2.5
 #: The smaller side fills at least so many hands. The test loses about one part in this number of its evidence.
 _HANDS_PER_SIDE = 128
 #: Deals are drawn so many at a time.
@@ -90,10 +93,19 @@ def p_value(
         by_half.append(torch.cat([_statistics(b, overall if b.cells is None else within_cells) for b in blocks]))
 
     of_views = [pad_sequence(by_half).sum(1)] if by_half else []
-    statistics = torch.cat(of_views + of_columns).double()
+    statistics = torch.cat(of_columns + of_views).double()
     spreads = statistics.std(1, keepdim=True) + 1e-3  # the constant silences a statistic that only rounding moves
-    joined = ((statistics - statistics.mean(1, keepdim=True)) / spreads).logsumexp(0)
+    scores = (statistics - statistics.mean(1, keepdim=True)) / spreads
+    scores[: len(of_columns)] += _LEAD_OF_THE_MEAN
+    joined = scores.logsumexp(0)
     return float((joined >= joined[0] - 1e-6).double().mean())
+
+
+def are_pairs(counts: Integers, names: Keys) -> bool:
+    """Whether most rows are in groups with one row of each side, which flipped signs exchange exactly."""
+    index = np.unique(names, return_inverse=True)[1]
+    real, fake = (np.bincount(index, side) for side in counts)
+    return bool(2 * ((real == 1) & (fake == 1)).sum() > _PAIRED_SHARE * counts.sum())
 
 
 def _of_rows(counts: Integers, views: Views, seed: int) -> _Deals:
@@ -119,7 +131,8 @@ def _of_groups(counts: Integers, names: Keys, seed: int, device: torch.device) -
     holders = np.r_[units, np.full_like(units, _NUM_UNITS)]
     deals = _on(device, holders, np.r_[rows, rows], np.r_[amounts, weights / weights.sum()], signs, weights)
     sizes = np.array([np.bincount(index, side) for side in counts])
-    return deals._replace(most_cells=(sizes.sum(1) ** 2 / np.square(sizes).sum(1)).min() / _GROUPS_PER_CELL)
+    most_cells = (sizes.sum(1) ** 2 / np.square(sizes).sum(1)).min() / _GROUPS_PER_CELL
+    return deals._replace(judges_skewed=are_pairs(counts, names), most_cells=most_cells)
 
 
 def _on_first_rows(counts: Integers, names: Keys) -> Integers:

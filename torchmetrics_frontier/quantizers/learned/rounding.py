@@ -17,6 +17,8 @@ _STEPS = 2.0
 _SEVERAL = 8
 #: The errors of rounding differ in sign and in size by at least this share. Those of an offset or a gain do not.
 _SCATTER = 0.25
+#: Their median is under this share of the gap between two levels. Values on any other grid give a quarter.
+_BESIDE_A_LEVEL = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ class Snapping:
         steps = np.abs(errors) / _STEPS / np.maximum(largest[firsts % len(largest)], min(1.0, largest.max()))
         is_near, is_as_if_half = (steps <= torch.finfo(dtype).eps for dtype in (precision, torch.bfloat16))
         # Values that were scaled after half precision are in no precision that could be named.
-        if _look_like_rounding(errors[is_moved & is_as_if_half]):
+        # Rounding moves a level to one place, and a small fault to many.
+        is_one_to_one = is_as_if_half.sum() <= 2 * len(np.unique(nearest[is_as_if_half]))
+        shown = is_moved & is_as_if_half
+        if is_one_to_one and shown.sum() >= _SEVERAL and _look_like_rounding(errors[shown], levels, nearest[shown]):
             is_near = is_as_if_half
         if not (is_moved & is_near).any():
             return None
@@ -57,8 +62,9 @@ class Snapping:
         return torch.where(self.sources[index] == rows, self.targets[index], rows)
 
 
-def _look_like_rounding(errors: Floats) -> bool:
-    if len(errors) < _SEVERAL:
+def _look_like_rounding(errors: Floats, levels: Floats, nearest: Integers) -> bool:
+    if len(levels) < _SEVERAL:
         return False
     sizes = np.abs(errors)
-    return bool(min((errors > 0).mean(), (errors < 0).mean(), sizes.std() / sizes.mean()) >= _SCATTER)
+    is_scattered = min((errors > 0).mean(), (errors < 0).mean(), sizes.std() / sizes.mean()) >= _SCATTER
+    return bool(is_scattered and np.median(sizes / np.gradient(levels)[nearest]) < _BESIDE_A_LEVEL)
