@@ -60,9 +60,13 @@ def test_the_test_of_pairs_holds_its_level():
     assert np.sum(np.array(p_values) <= 0.05) <= 3
 
 
-def test_tests_and_errors_hold_for_groups():
-    reports = [fed(*sides, blur=False).report() for sides in draws(CLIPS, 12)]
-    assert sum(report.p_value <= 0.05 for report in reports) <= 2
+def test_the_test_keeps_its_level_with_groups(monkeypatch):
+    monkeypatch.setattr("torchmetrics_frontier.two_sample.uncertainty._MOST_REFITS", 1)  # they take no part in it
+    p_values = np.array([fed(*sides, blur=False).report().p_value for sides in draws(CLIPS, 100)])
+    assert (p_values <= 0.05).mean() <= 0.1
+
+
+def test_the_error_matches_the_spread_with_groups():
     reports = [fed(*cases.shifted(sides, 0.25), blur=False).report() for sides in draws(CLIPS, 16)]
     assert 0.6 < np.mean([report.stderr for report in reports]) / np.std([report.value for report in reports]) < 1.7
 

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks import known_truths, peers, sensitivity
 from benchmarks.two_sample_tasks import blob
-from tests.helpers.kinds import SHARP, normal
+from tests.helpers.kinds import FI, SHARP, normal
 from torchmetrics_frontier import functional as F
 
 MIXTURES, OTHERS = known_truths.mixtures(64, 10), known_truths.other_kinds()
@@ -17,6 +17,13 @@ LEAST_SHARES = dict.fromkeys(MIXTURES, 0.6) | dict.fromkeys(list(OTHERS)[:4], 0.
 
 def is_ascending(values):
     return all(a < b for a, b in pairwise(values))
+
+
+@pytest.mark.parametrize("name", sensitivity.perfect_models())
+def test_a_perfect_model_scores_zero(name):
+    draw = sensitivity.perfect_models()[name]
+    values = [FI.expected(*np.split(draw(np.random.default_rng(seed)), 2)) for seed in range(2)]
+    assert np.mean(values) < 0.003
 
 
 @pytest.mark.parametrize("name", LEAST_SHARES)

@@ -4,16 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import sensitivity
 from tests.helpers.kinds import FI, SHARP, normal, noted
 from torchmetrics_frontier import functional as F
-
-
-@pytest.mark.parametrize("name", sensitivity.perfect_models())
-def test_a_perfect_model_scores_zero(name):
-    draw = sensitivity.perfect_models()[name]
-    values = [FI.expected(*np.split(draw(np.random.default_rng(seed)), 2)) for seed in range(2)]
-    assert np.mean(values) < 0.003
 
 
 def test_scores_are_the_log_ratio_in_the_order_fed():

@@ -43,6 +43,7 @@ _SMOOTH_SHAPES = 3
 _NUM_UNITS = 256
 #: With fewer groups of a side in each cell, flipped signs understate the noise within cells.
 _GROUPS_PER_CELL = 8
+#: With this share of the rows in pairs, the others are too few to skew the flipped signs.
 _PAIRED_SHARE = 0.75
 #: The mean difference of the columns has this lead in standard errors. It then gets about half of the test's level.
 _LEAD_OF_THE_MEAN = 2.5
