@@ -63,7 +63,9 @@ def _read(model: ModelName, file: str, may_be_unknown: bool = False) -> Any:
     try:
         path = Path(model, file) if Path(model).is_dir() else Path(hf_hub_download(str(model), file))
     except errors.LocalEntryNotFoundError as error:
-        if may_be_unknown or try_to_load_from_cache(str(model), file) is not None:  # the cache knows that there is none
+        # A mirror may say that there is none with a bare 404, which the library takes for an outage.
+        is_absent = isinstance(cause := error.__cause__, errors.HfHubHTTPError) and cause.response.status_code == 404
+        if may_be_unknown or is_absent or try_to_load_from_cache(str(model), file) is not None:
             return {}
         raise ValueError(
             f"The cache does not say whether the model {str(model)!r} has a {file}, which sets its pooling. "
