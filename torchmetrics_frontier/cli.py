@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import torch
 
@@ -16,6 +16,7 @@ from torchmetrics_frontier.data.extracted import holds_features
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.layout import NO_EXTRACTOR, PIXELS, Description
 from torchmetrics_frontier.data.sources import open_path
+from torchmetrics_frontier.extractors.base import Precision
 from torchmetrics_frontier.extractors.images import DEFAULT_IMAGE_MODEL, ImageFeatures
 from torchmetrics_frontier.extractors.pixels import RGBPixels
 from torchmetrics_frontier.extractors.text import DEFAULT_TEXT_MODEL, TextFeatures
@@ -159,13 +160,13 @@ def _extractor(kind: str, saved: Description | None, options: argparse.Namespace
         raise ValueError("Texts need a --model.")
     if model == "none":
         return None
+    running = {"precision": options.precision, "compile": options.compile}
     if kind == "images":
         value_range = options.value_range and tuple(options.value_range)
-        images = ImageFeatures(model or DEFAULT_IMAGE_MODEL, value_range=value_range, batch_size=options.batch_size)
-        return images.to(_device(options))
+        return ImageFeatures(model or DEFAULT_IMAGE_MODEL, value_range=value_range, **running).to(_device(options))
     max_length = options.max_length or dict(saved.settings if saved else ()).get("max_length")
     length = {"max_length": max_length} if max_length else {}
-    return TextFeatures(model or DEFAULT_TEXT_MODEL, batch_size=options.batch_size, **length).to(_device(options))
+    return TextFeatures(model or DEFAULT_TEXT_MODEL, **length, **running).to(_device(options))
 
 
 def _device(options: argparse.Namespace) -> torch.device:
@@ -238,5 +239,9 @@ def _add_extraction_options(command: argparse.ArgumentParser) -> None:
         metavar=("BLACK", "WHITE"),
         help="of images in arrays, and in files of over 8 bits",
     )
-    command.add_argument("--batch-size", type=int, default=32, metavar="N", help="samples at a time (default: 32)")
+    command.add_argument("--batch-size", type=int, default=256, metavar="N", help="most samples at once (default: 256)")
+    command.add_argument(
+        "--precision", choices=get_args(Precision), default="auto", help="of the model (default: float16 on CUDA)"
+    )
+    command.add_argument("--compile", action="store_true", help="compile the model, which pays for many samples")
     command.add_argument("--traceback", action="store_true", help="show where an error comes from")

@@ -246,6 +246,30 @@ def test_extractors(on_device, name, tmp_path):
     assert_agrees_with_the_cpu(on_device, task, 1e-3)
 
 
+@pytest.mark.parametrize("name", ["vit", "efficientnet", "gpt2"])
+def test_extractors_under_a_default_device(on_device, name, tmp_path):
+    folder = (text_model if name == "gpt2" else vision_model)(name, tmp_path)
+
+    def task(device):
+        with device:
+            extractor = (TextFeatures if name == "gpt2" else ImageFeatures)(folder)
+            rows = extractor(["a b", "c"] if name == "gpt2" else PHOTO[None, :, :40, :50])
+        assert rows.device == device
+        return rows.flatten().tolist()
+
+    assert_agrees_with_the_cpu(on_device, task, 1e-3)
+
+
+def test_metrics_under_a_default_device(on_device, kind):
+    data = kind.data(100)
+
+    def task(device):
+        with device:
+            return fed_on(device, kind, data).report().value, float(kind.function(*data, **kind.options))
+
+    assert_agrees_with_the_cpu(on_device, task)
+
+
 def test_compare_and_the_command_line(on_device, tmp_path):
     real, fake = (write_images(tmp_path / name, 12, seed) for seed, name in enumerate(("real", "fake")))
     model, output = vision_model("vit", tmp_path), tmp_path / "out.json"

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Protocol, TypeVar
 
-_NOT_THE_CALLER = ("torchmetrics_frontier", "contextlib", "torch", "torchmetrics", "lightning", "pytorch_lightning")
+_WRAPPERS = ("torchmetrics_frontier", "contextlib", "torch", "torchmetrics")
+_LIGHTNING = ("lightning", "pytorch_lightning")
 
 
 class FrontierWarning(UserWarning):
@@ -36,21 +37,17 @@ def warn(notes: Sequence[str]) -> None:
     if not notes:
         return
     frame, level = inspect.currentframe(), 1
-    while frame is not None and _package_of(frame) in _NOT_THE_CALLER:
+    while frame is not None and _package_of(frame) in _WRAPPERS + _LIGHTNING:
         frame, level = frame.f_back, level + 1
     warnings.warn(" ".join(notes), FrontierWarning, stacklevel=level)
 
 
 def is_called_by_lightning() -> bool:
-    """Whether the nearest caller outside this package and torchmetrics is Lightning."""
+    """Whether the nearest caller outside this package, torch and torchmetrics is Lightning."""
     frame = inspect.currentframe()
-    while frame is not None and (package := _package_of(frame)) in (
-        "torchmetrics_frontier",
-        "contextlib",
-        "torchmetrics",
-    ):
+    while frame is not None and (package := _package_of(frame)) in _WRAPPERS:
         frame = frame.f_back
-    return package in ("lightning", "pytorch_lightning")
+    return package in _LIGHTNING
 
 
 def _package_of(frame: FrameType) -> str:

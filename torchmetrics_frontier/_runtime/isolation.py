@@ -1,11 +1,13 @@
 """Keeps the training run's global settings out of a computation, and the computation out of the run."""
 
+import functools
 import random
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from itertools import chain
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -13,15 +15,30 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
 from torchmetrics_frontier._runtime.closures import tensors_behind
+from torchmetrics_frontier._runtime.devices import CPU, default_device
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
-#: Inside `plain_float32`, what puts the user's precision of products back.
-_precision_override: ContextVar[ExitStack | None] = ContextVar("precision_override", default=None)
+#: Inside `plain_float32`, what puts the user's precision of products and default device back.
+_override: ContextVar[ExitStack | None] = ContextVar("override", default=None)
+
+
+def untraced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """`torch.compiler.disable`, without the second that importing the compiler takes if nothing is compiled."""
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        guarded = torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
+        return guarded(*args, **kwargs)
+
+    return call
 
 
 @contextmanager
 def plain_float32() -> Iterator[None]:
-    """Run in float32 without gradients, whatever the caller's autocast, matmul precision, dtype and inference mode."""
+    """Run in float32 without gradients, whatever the caller's autocast, precision, defaults and inference mode."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
@@ -29,9 +46,16 @@ def plain_float32() -> Iterator[None]:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         override = stack.enter_context(ExitStack())
-        stack.callback(_precision_override.reset, _precision_override.set(override))
-        _use_full_precision(override)
+        stack.callback(_override.reset, _override.set(override))
+        _override_settings(override)
         yield
+
+
+def _override_settings(undo: ExitStack) -> None:
+    """Those that a user's own function gets back."""
+    _use_full_precision(undo)
+    if default_device() != CPU:
+        undo.enter_context(CPU)
 
 
 def _use_full_precision(undo: ExitStack) -> None:
@@ -109,9 +133,9 @@ def call_frozen(function: Callable[[Any], Any], batch: Any, autocast: torch.dtyp
         stack.enter_context(_no_autocast())
         if autocast is not None:
             stack.enter_context(torch.autocast(batch.device.type, autocast))
-        if (override := _precision_override.get()) is not None:
+        if (override := _override.get()) is not None:
             override.close()
-            stack.callback(_use_full_precision, override)
+            stack.callback(_override_settings, override)
         return function(batch)
 
 

@@ -22,15 +22,24 @@ _MIN_POWER_RANK, _TRUSTED_SHARE = 128, 0.8
 def product(rows: Tensor, matrix: Tensor) -> Tensor:
     """`rows @ matrix`, rounded alike wherever a row stands."""
     width = matrix.shape[-1]
-    is_plain = matrix.ndim == 2 and rows.device.type == "cpu" and rows.dtype == torch.float32
-    if _HAS_BOTH_LIBRARIES and is_plain and rows.numel() * width >= _LARGE_PRODUCT:
-        # On AMD's processors MKL reaches as little as half of oneDNN's speed. This is torch's public door to oneDNN.
-        image, kernel = rows.contiguous()[None, :, None].permute(0, 3, 1, 2), matrix.T[:, :, None, None]
-        return torch.mkldnn_convolution(image, kernel, None, (0, 0), (1, 1), (1, 1), 1)[0, :, :, 0].T
+    if matrix.ndim == 2 and is_for_onednn(rows, width):
+        return onednn_linear(rows, matrix.T)
     if rows.device.type != "cpu" or width % 16 == 0:
         return rows @ matrix
     # For some odd widths MKL rounds by the output's address.
     return (rows @ pad(matrix, (0, -width % 16)))[..., :width]
+
+
+def is_for_onednn(rows: Tensor, width: int) -> bool:
+    """Whether their product with so many columns is. On AMD's processors MKL reaches as little as half of its speed."""
+    is_plain = rows.device.type == "cpu" and rows.dtype == torch.float32
+    return _HAS_BOTH_LIBRARIES and is_plain and rows.numel() * width >= _LARGE_PRODUCT
+
+
+def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear` as a convolution, which is torch's public door to oneDNN."""
+    image = rows.contiguous()[None, :, None].permute(0, 3, 1, 2)
+    return torch.mkldnn_convolution(image, weight[:, :, None, None], bias, (0, 0), (1, 1), (1, 1), 1)[0, :, :, 0].T
 
 
 def as_queries(points: Tensor) -> Tensor:
@@ -161,4 +170,4 @@ def leading_subspace(rows: Tensor, rank: int, generator: torch.Generator) -> Ten
     mixing = torch.randn(len(rows), min(rank, *rows.shape), generator=generator, device="cpu").to(rows)
     basis = torch.linalg.qr((rows.T @ mixing).double()).Q.to(rows.dtype)
     basis = torch.linalg.qr((rows.T @ (rows @ basis)).double()).Q
-    return torch.as_tensor(basis, dtype=rows.dtype)
+    return torch.as_tensor(basis, dtype=rows.dtype, device=rows.device)

@@ -38,7 +38,7 @@ from torchmetrics_frontier.neighbours.training import TrainingSet
 from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS
 
 _HISTORIES_KEY, _PROGRESS_KEY = "frontier_histories", "frontier_progress"
-_REFERENCE_BATCH_SIZE = 128
+_REFERENCE_BATCH_SIZE = 256
 #: One loader's reports and extreme images, by the metric's name.
 Scored = tuple[dict[str, Report], dict[str, list[list[Any]]]]
 

@@ -1,6 +1,6 @@
 """Pillow images as tensors. They are known by their methods, so Pillow stays optional."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -20,9 +20,8 @@ class Pictures(list[Any]):
 
     def as_tensors(self) -> Iterator[tuple[Tensor, str]]:
         """RGB in [0, 1] and in shape (n, 3, H, W), for each run of images of a size, with the name of its first."""
-        for _, run in groupby(self, lambda image: image.size):
-            images = list(run)
-            yield torch.stack([unit_pixels(image).expand(3, -1, -1) for image in images]), name_of(images[0])
+        for batch, name in stacked(self):
+            yield as_unit(batch.expand(-1, 3, -1, -1)), name
 
 
 def is_pil(image: Any) -> bool:
@@ -37,14 +36,39 @@ def pixels_of(image: Any) -> Tensor:
     """As they are stored, in shape (channels, H, W)."""
     if image.mode[0] in _DEEP_RANGES:
         return torch.from_numpy(np.asarray(image).astype(np.float32))[None]
-    return torch.from_numpy(np.array(_on_white(image))).permute(2, 0, 1)
+    return _in_bytes([image])[0]
 
 
-def unit_pixels(image: Any, value_range: Range | None = None) -> Tensor:
-    """In [0, 1] and in shape (channels, H, W). `value_range` is for images of more than 8 bits."""
-    values, own_range = pixels_of(image), _DEEP_RANGES.get(image.mode[0])
-    if own_range is None:  # a range of (0, 1) is for masks, or for the floats of the other side
-        return values / (1 if value_range and value_range[1] == 1 == values.max() and value_range[0] == 0 else 255)
+def stacked(images: Iterable[Any], value_range: Range | None = None) -> Iterator[tuple[Tensor, str]]:
+    """Each run of images of a size and depth as one batch, with the name of its first.
+
+    Those of 8 bits stay bytes. Deeper ones become floats in [0, 1], and `value_range` is for them.
+    """
+    for (_, is_deep), run in groupby(images, lambda image: (image.size, image.mode[0] in _DEEP_RANGES)):
+        alike = list(run)
+        batch = torch.stack([_deep_pixels(image, value_range) for image in alike]) if is_deep else _in_bytes(alike)
+        if not is_deep and value_range and tuple(value_range) == (0, 1):  # for masks, or the floats of the other side
+            batch[batch.amax((1, 2, 3)) == 1] *= 255
+        yield batch, name_of(alike[0])
+
+
+def as_unit(images: Tensor) -> Tensor:
+    """Contiguous floats in [0, 1], of such floats or of bytes on the CPU."""
+    if images.dtype != torch.uint8:
+        return images.contiguous()
+    # NumPy asks for huge pages, and so fills new memory five times as fast as torch.
+    return torch.from_numpy(np.divide(images.numpy(), 255, dtype=np.float32, order="C"))
+
+
+def _in_bytes(images: list[Any]) -> Tensor:
+    batch = np.empty((len(images), images[0].height, images[0].width, 3), np.uint8)
+    for pixels, image in zip(batch, images, strict=True):
+        pixels[:] = _on_white(image)
+    return torch.from_numpy(batch).permute(0, 3, 1, 2)
+
+
+def _deep_pixels(image: Any, value_range: Range | None) -> Tensor:
+    values, own_range = pixels_of(image), _DEEP_RANGES[image.mode[0]]
     # One extractor may get 16-bit files as one side and floats as the other, with a range such as (-1, 1) for those.
     is_given = value_range is not None and (image.mode == "F" or value_range[1] - value_range[0] > 2)
     black, white = value_range if value_range and is_given else own_range
@@ -62,7 +86,7 @@ def unit_pixels(image: Any, value_range: Range | None = None) -> Tensor:
 def _on_white(image: Any) -> Any:
     """As a page shows it. The colours under transparent pixels are arbitrary, and mostly black."""
     if not ({"A", "a"} & set(image.getbands()) or "transparency" in image.info):
-        return image.convert("RGB")
+        return image if image.mode == "RGB" else image.convert("RGB")
     from PIL import Image
 
     layer = image.convert("RGBA")

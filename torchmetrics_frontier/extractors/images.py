@@ -1,27 +1,31 @@
 """Image features from a pretrained vision model."""
 
+from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.exceptions import needs_extra
-from torchmetrics_frontier._runtime.isolation import plain_float32, seeded
-from torchmetrics_frontier.data.layout import Description
+from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.pictures import Range
+from torchmetrics_frontier.extractors.base import Extractor, Precision
 from torchmetrics_frontier.extractors.pixels import PixelReader
 from torchmetrics_frontier.extractors.preprocessing import preprocessing_for, probe_image, steps_of
-from torchmetrics_frontier.extractors.pretrained import ModelName, describe, load_model, refusal, with_precision
+from torchmetrics_frontier.extractors.pretrained import ModelName, built_on_the_cpu, describe, load_model, refusal
 
 DEFAULT_IMAGE_MODEL = "facebook/dinov2-small"
 #: Transformers without a class token, whose own classifiers take the mean of the patches.
 _MEAN_POOLED = ("ijepa",)
+#: Larger batches only leave the CPU's cache, and smaller ones leave an accelerator waiting for launches.
+_CPU_BATCH_SIZE, _ACCELERATOR_BATCH_SIZE = 16, 256
+#: Large images are resized a few at a time, since each pixel takes up to 24 bytes then.
+_MOST_RESIZED_PIXELS = 2**25
 
 
-class ImageFeatures(nn.Module):
+class ImageFeatures(Extractor):
     """Maps images to a vision model's own pooled features, of shape (n, d).
 
     It takes (n, 3, H, W), (n, 1, H, W) or (n, H, W), or a list of Pillow images or of such tensors without the first
@@ -34,73 +38,86 @@ class ImageFeatures(nn.Module):
             outside are clipped, and a batch with over 1% of its values more than a quarter of the range outside is
             refused. Images of 8 or 16 bits keep their own range if this one is plainly meant for floats, and
             8-bit files always do.
-        batch_size: The most images that pass through the model at once.
+        batch_size: The most images that pass through the model at once. By default 16 on the CPU and 256 elsewhere,
+            and fewer if the device runs out of memory.
+        precision: "auto" is "float16" on CUDA and "float32" elsewhere. A model or an image for which float16 gives
+            wrong rows is run in float32.
+        compile: Whether to run the model through `torch.compile`, which pays for many images on a GPU.
 
     Raises:
         ValueError: If the model has no features of its own for an image alone, or the images are not a batch in range.
     """
 
     def __init__(
-        self, model: ModelName = DEFAULT_IMAGE_MODEL, *, value_range: Range | None = None, batch_size: int = 64
+        self,
+        model: ModelName = DEFAULT_IMAGE_MODEL,
+        *,
+        value_range: Range | None = None,
+        batch_size: int | None = None,
+        precision: Precision = "auto",
+        compile: bool = False,
     ) -> None:
-        super().__init__()
+        super().__init__(batch_size, precision, compile)
         self._reader = PixelReader(value_range)
-        self.batch_size = arguments.integer("batch_size", batch_size, 1, 2**31)
         with needs_extra("models"):
             import PIL  # noqa: F401  (the processors need it)
             from transformers.models.auto.image_processing_auto import AutoImageProcessor
-        self.model, absent = load_model(model)
-        # Checkpoints of classifiers come without the pooler, which would then be random.
-        self._has_pooler = not any("pooler" in name for name in absent)
-        self._has_class_token = any("cls_token" in name for name, _ in self.model.named_parameters())
-        if self.model.config.model_type == "vit_mae":
-            self.model.config.mask_ratio = 0.0
-        with plain_float32():
+        with built_on_the_cpu(self):
+            self.model, absent = load_model(model)
+            # Checkpoints of classifiers come without the pooler, which would then be random.
+            self._has_pooler = not any("pooler" in name for name in absent)
+            self._has_class_token = any("cls_token" in name for name, _ in self.model.named_parameters())
+            if self.model.config.model_type == "vit_mae":
+                self.model.config.mask_ratio = 0.0
             processor = AutoImageProcessor.from_pretrained(model)
             self._preprocess = preprocessing_for(processor, getattr(self.model.config, "num_channels", 3))
             self._require_features(model)
-        # `value_range` says how images are encoded, and not what their features are.
-        self._description = describe("ImageFeatures", model, self.model, absent, processor=steps_of(processor))
-
-    @property
-    def description(self) -> Description:
-        return with_precision(self._description, self.model)
+            # `value_range` says how images are encoded, and not what their features are.
+            self._description = describe("ImageFeatures", model, self.model, absent, processor=steps_of(processor))
 
     @property
     def value_range(self) -> Range | None:
         return self._reader.value_range
 
-    def forward(self, images: Any) -> Tensor:
-        device, size = self.model.device, self.batch_size
-        if isinstance(images, list | tuple):
-            parts = (
-                [self._reader.image(image, device) for image in images[i : i + size]]
-                for i in range(0, len(images), size)
-            )
+    def _extract(self, samples: Any) -> Tensor:
+        device = self.model.device
+        size = self.batch_size or (_CPU_BATCH_SIZE if device == CPU else _ACCELERATOR_BATCH_SIZE)
+        if isinstance(samples, list | tuple):
+            batches = (self._reader.listed(samples[i : i + size], device) for i in range(0, len(samples), size))
         else:
-            parts = ([part] for part in self._reader.batch(images, device).split(size))
-        return torch.cat([rows for part in parts for rows in self._rows(part)])
+            batches = (iter([part]) for part in self._reader.batch(samples, device).split(size))
+        return torch.cat([self._rows(pieces) for pieces in batches])
 
-    def _rows(self, pieces: list[Tensor]) -> list[Tensor]:
+    def _rows(self, pieces: Iterable[Tensor]) -> Tensor:
+        """Of one batch, which comes in pieces of one size each."""
+        pixels, is_broken = [], []
+        for piece in pieces:
+            for images in piece.split(max(1, _MOST_RESIZED_PIXELS // piece.shape[2:].numel())):
+                is_broken.append(images[:, 0, 0, :1].isnan())
+                levels = images if images.dtype == torch.uint8 else (255 * images).nan_to_num_().round_().byte()
+                pixels.append(self._preprocess(levels))
         # Some processors keep the images' proportions, so their pixels differ in shape.
-        runs = groupby(map(self._preprocess, pieces), lambda pixels: pixels.shape[1:])
-        return [self._embed(torch.cat(list(run))) for _, run in runs]
+        rows = [self._run(torch.cat(list(run))) for _, run in groupby(pixels, lambda part: part.shape[1:])]
+        return torch.cat(rows).masked_fill(torch.cat(is_broken), torch.nan)
 
-    def _embed(self, pixels: Tensor) -> Tensor:
-        inputs = {"pixel_values": pixels.to(self.model.dtype)}
+    def _probe(self) -> Tensor:
+        patches = probe_image(64, 64)
+        return self._preprocess(torch.cat([patches, patches.sort(-1).values // 2])).to(self.model.device)
+
+    def _embed(self, inputs: Tensor) -> Tensor:
+        named = {"pixel_values": inputs.to(self.model.dtype)}
         if self.model.config.model_type == "vit_mae":  # it shuffles the patches by this noise, even if it masks none
-            order = torch.arange(self.model.embeddings.patch_embeddings.num_patches, device=pixels.device)
-            inputs["noise"] = order.expand(len(pixels), -1)
+            order = torch.arange(self.model.embeddings.patch_embeddings.num_patches, device=inputs.device)
+            named["noise"] = order.expand(len(inputs), -1)
         # Models of both images and text, such as CLIP, have a method for the image half.
-        output = getattr(self.model, "get_image_features", self.model)(**inputs)
+        output = getattr(self.model, "get_image_features", self.model)(**named)
         return (output if isinstance(output, Tensor) else self._pooled(output)).flatten(1).float()
 
     def _pooled(self, output: Any) -> Tensor:
         pooled: Tensor | None = getattr(output, "pooler_output", None) if self._has_pooler else None
+        pooled = getattr(output, "cls_token_value", None) if pooled is None else pooled
         if pooled is not None:
             return pooled
-        if getattr(output, "cls_token_value", None) is not None:
-            return torch.as_tensor(output.cls_token_value)
         hidden: Tensor = output.last_hidden_state
         if hidden.ndim == 4 and hidden.shape[2] == hidden.shape[3]:
             return hidden.mean((2, 3))

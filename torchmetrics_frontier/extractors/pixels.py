@@ -1,6 +1,8 @@
 """Reads images in the forms and ranges that users have them in."""
 
 import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -9,14 +11,14 @@ from torch import Tensor
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.arrays import as_batch
 from torchmetrics_frontier.data.layout import PIXELS
-from torchmetrics_frontier.data.pictures import STRAY_DISTANCE, STRAY_SHARE, Range, is_pil, name_of, unit_pixels
+from torchmetrics_frontier.data.pictures import STRAY_DISTANCE, STRAY_SHARE, Range, as_unit, is_pil, name_of, stacked
 
 #: A last axis this short holds channels, and is no image's width.
 _MOST_CHANNELS = 4
 
 
 class PixelReader:
-    """Gives float32 images in [0, 1], in shape (n, channels, H, W). One that is not finite becomes all NaN."""
+    """Gives bytes or floats in [0, 1], in shape (n, channels, H, W). An image that is not finite becomes all NaN."""
 
     def __init__(self, value_range: Range | None) -> None:
         if value_range is not None and not (
@@ -34,11 +36,14 @@ class PixelReader:
             self._require_grey_batch(tuple(batch.shape))
         return self._scaled(_with_channels(batch), device)
 
-    def image(self, image: Any, device: torch.device) -> Tensor:
-        """One item of a list, as a batch of one."""
-        if is_pil(image):
-            return self._scaled(unit_pixels(image, self.value_range)[None], device, (0, 1))
-        return self._scaled(_with_channels(as_batch(image, "Each of `images`")[None]), device)
+    def listed(self, images: Sequence[Any], device: torch.device) -> Iterator[Tensor]:
+        """The items of a list, in batches of one size each."""
+        for are_pil, run in groupby(images, is_pil):
+            if are_pil:
+                for batch, _ in stacked(run, self.value_range):
+                    yield batch.to(device) if batch.dtype == torch.uint8 else _nan_if_partly(batch.to(device))
+            else:
+                yield from (self._scaled(_with_channels(as_batch(i, "Each of `images`")[None]), device) for i in run)
 
     def _require_grey_batch(self, shape: tuple[int, ...]) -> None:
         # Three grey images look like one in colour, unless they end a run of batches of their size.
@@ -49,11 +54,15 @@ class PixelReader:
             )
         self._grey_sizes.add(shape[1:])
 
-    def _scaled(self, batch: Tensor, device: torch.device, own_range: Range | None = None) -> Tensor:
-        values = batch.to(device).float() if batch.dtype == torch.uint8 else batch.float().to(device)
-        black, white = own_range or self._range_of(batch.dtype, values)
-        unit = (values - black) / (white - black)
+    def _scaled(self, batch: Tensor, device: torch.device) -> Tensor:
+        values = batch if batch.dtype == torch.uint8 else batch.float()
+        black, white = self._range_of(batch.dtype, values)
         if (batch.dtype, black, white) == (torch.uint8, 0, 255):
+            return batch.to(device)
+        values = values.to(device).float()
+        unit = values if (black, white) == (0, 1) else (values - black).div_(white - black)
+        lowest, highest = torch.stack(unit.aminmax()).tolist()
+        if lowest >= 0 and highest <= 1:
             return unit
         finite = unit.isfinite()
         if (((unit - 0.5).abs() > 0.5 + STRAY_DISTANCE) & finite).sum() > STRAY_SHARE * unit.numel():
@@ -61,7 +70,7 @@ class PixelReader:
                 f"The images run from {values[finite].min():.5g} to {values[finite].max():.5g}, plainly outside "
                 f"[{black:g}, {white:g}]. Set `value_range`, or in a shell `--value-range`, or clamp them."
             )
-        return torch.where(finite.flatten(1).all(1).view(-1, 1, 1, 1), unit.clamp(0, 1), math.nan)
+        return _nan_if_partly(unit).clamp_(0, 1)
 
     def _range_of(self, dtype: torch.dtype, values: Tensor) -> Range:
         """One extractor may get 8-bit photographs as one side and floats as the other, with a range for the floats."""
@@ -86,10 +95,14 @@ class RGBPixels(PixelReader):
 
     def __call__(self, images: Any) -> Tensor:
         if not isinstance(images, list):
-            return self.batch(images, images.device).expand(-1, 3, -1, -1)
+            return as_unit(self.batch(images, images.device)).expand(-1, 3, -1, -1)
         if others := [image for image in images if image.size != images[0].size]:
             raise ValueError(f"{name_of(images[0])} and {name_of(others[0])} differ in size. Use a --model for them.")
-        return torch.cat([self.image(image, CPU).expand(-1, 3, -1, -1) for image in images])
+        return torch.cat([as_unit(batch).expand(-1, 3, -1, -1) for batch in self.listed(images, CPU)])
+
+
+def _nan_if_partly(images: Tensor) -> Tensor:
+    return torch.where(images.isfinite().flatten(1).all(1).view(-1, 1, 1, 1), images, math.nan)
 
 
 def _with_channels(batch: Tensor) -> Tensor:

@@ -1,10 +1,11 @@
-"""Images in [0, 1] to the pixels that a model takes, as its own processor makes them."""
+"""Images of bytes to the pixels that a model takes, as its own processor makes them."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -50,8 +51,8 @@ def steps_of(processor: Any) -> str:
 
 def probe_image(height: int, width: int) -> Tensor:
     """Coloured patches with sharp edges, on which filters and crops differ."""
-    patches = torch.rand(1, 3, 23, 23, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device="cpu")
-    return _in_8_bits(nn.functional.interpolate(patches, (height, width)))
+    patches = torch.from_numpy(np.random.default_rng(0).integers(256, size=(1, 3, 23, 23), dtype=np.uint8))
+    return nn.functional.interpolate(patches, (height, width))
 
 
 class ThroughProcessor:
@@ -63,12 +64,12 @@ class ThroughProcessor:
     def __call__(self, images: Tensor) -> Tensor:
         from PIL import Image
 
-        levels = (_with_channels(images, self.num_channels).nan_to_num() * 255).round().byte()
+        levels = _with_channels(images.float(), self.num_channels).round().byte()
         pictures = [Image.fromarray(array) for array in levels.permute(0, 2, 3, 1).squeeze(3).cpu().numpy()]
         # A grey picture has no axis for its channel, and processors want one.
         inputs = pictures if self.num_channels > 1 else list(levels.cpu().numpy())
         pixels: Tensor = self.processor(inputs, return_tensors="pt")["pixel_values"].float().to(images.device)
-        return pixels.masked_fill(images[:, :1, :1, :1].isnan(), math.nan)
+        return pixels
 
 
 class UsualSteps:
@@ -76,7 +77,7 @@ class UsualSteps:
 
     def __init__(self, settings: dict[str, Any], num_channels: int) -> None:
         self.settings, self.num_channels = settings, num_channels
-        scale = 255 * (settings["rescale_factor"] if settings.get("do_rescale") else 1)
+        scale = settings["rescale_factor"] if settings.get("do_rescale") else 1
         moments = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize") else (0.0, 1.0)
         self.mean, self.std = (
             torch.tensor(m, dtype=torch.float32, device="cpu").view(-1, 1, 1) / scale for m in moments
@@ -85,15 +86,12 @@ class UsualSteps:
     def __call__(self, images: Tensor) -> Tensor:
         resized, cropped = self._sizes(*images.shape[2:])
         mode = _RESAMPLING.get(int(self.settings.get("resample", 2)), "bicubic")
-        # Pillow resizes across and then down, each time in 8 bits. DINOv2 notices the rounding.
-        for size in ((images.shape[2], resized[1]), resized):
-            images = nn.functional.interpolate(_in_8_bits(images), size, mode=mode, antialias=mode != "nearest-exact")
-        # Negative padding crops.
         top, left = ((size - crop) // 2 for size, crop in zip(resized, cropped, strict=True))
+        # Negative padding crops.
         margins = -left, cropped[1] + left - resized[1], -top, cropped[0] + top - resized[0]
-        images = _with_channels(nn.functional.pad(_in_8_bits(images), margins), self.num_channels)
+        images = nn.functional.pad(_resized(images, resized, mode), margins).float()
         mean, std = (moment.to(images.device, non_blocking=True) for moment in (self.mean, self.std))
-        return (images - mean) / std
+        return (_with_channels(images, self.num_channels) - mean).div_(std)
 
     def _sizes(self, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
         """The size after resizing and the size after cropping."""
@@ -117,5 +115,12 @@ def _with_channels(images: Tensor, num_channels: int) -> Tensor:
     return images.mean(1, keepdim=True) if num_channels == 1 else images.expand(-1, 3, -1, -1)
 
 
-def _in_8_bits(images: Tensor) -> Tensor:
-    return (images.clamp(0, 1) * 255).round() / 255
+def _resized(images: Tensor, size: tuple[int, int], mode: str) -> Tensor:
+    """As Pillow does: across and then down, each time in 8 bits. DINOv2 notices the rounding."""
+    interpolate = partial(nn.functional.interpolate, mode=mode, antialias=mode != "nearest-exact")
+    if images.device.type == "cpu":  # only there does torch resize bytes
+        return interpolate(images, size)
+    for step in ((images.shape[2], size[1]), size):
+        if images.shape[2:] != step:
+            images = interpolate(images.float(), step).round_().clamp_(0, 255)
+    return images

@@ -5,15 +5,14 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.devices import CPU, default_device
 from torchmetrics_frontier._runtime.exceptions import needs_extra
-from torchmetrics_frontier._runtime.isolation import seeded
+from torchmetrics_frontier._runtime.isolation import plain_float32, seeded
 from torchmetrics_frontier.data.layout import Description
 
 ModelName = str | os.PathLike[str]
@@ -21,16 +20,30 @@ ModelName = str | os.PathLike[str]
 _OPTIONAL_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")
 
 
+@contextmanager
+def built_on_the_cpu(extractor: torch.nn.Module) -> Iterator[None]:
+    """Loads and checks an extractor there, and then moves it to torch's default device, if that can hold weights."""
+    device = default_device()
+    with plain_float32():
+        yield
+        extractor.to(CPU if device.type == "meta" else device)
+
+
 def load_model(name: ModelName) -> tuple[Any, set[str]]:
     """The model in float32 and eval mode, and the names of the optional weights that its checkpoint lacks."""
     with needs_extra("models"):
         from transformers import AutoModel
+        from transformers.activations import NewGELUActivation
     with seeded(CPU, 0), _quiet():
         model, loading = AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
     absent = set(loading["missing_keys"])
     optional = [*_OPTIONAL_WEIGHTS, "decoder."] if model.config.is_encoder_decoder else _OPTIONAL_WEIGHTS
     if needed := sorted(key for key in absent if not any(part in key for part in optional)):
         raise refusal(name, f"its checkpoint lacks {len(needed)} of its weights, such as {needed[0]!r}")
+    for module in model.modules():
+        for key, child in module.named_children():
+            if isinstance(child, NewGELUActivation):  # the same formula, in one pass where that takes eight
+                setattr(module, key, torch.nn.GELU("tanh"))
     return model.eval().requires_grad_(False), absent
 
 
@@ -40,12 +53,6 @@ def describe(kind: str, name: ModelName, model: Any, absent: set[str], **setting
     total = sum(int(weight.float().numpy().view(np.uint32).sum(dtype=np.uint64)) for weight in weights)
     location = os.path.abspath(name) if os.path.isdir(name) else os.fspath(name)
     return Description(kind, location, hashlib.sha256(str(total).encode()).hexdigest()[:16], tuple(settings.items()))
-
-
-def with_precision(description: Description, model: Any) -> Description:
-    """Rows from bfloat16 weights differ visibly from those of float32, and rows from float16 do not."""
-    precision = "bfloat16" if model.dtype == torch.bfloat16 else "float"
-    return replace(description, settings=(*description.settings, ("precision", precision)))
 
 
 def refusal(name: ModelName, reason: str) -> ValueError:

@@ -10,7 +10,7 @@ from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import working_device
 from torchmetrics_frontier._runtime.exceptions import Fit, warn
-from torchmetrics_frontier._runtime.isolation import plain_float32
+from torchmetrics_frontier._runtime.isolation import plain_float32, untraced
 from torchmetrics_frontier.data.conditions import extract_conditions, with_conditions
 from torchmetrics_frontier.data.groups import with_groups
 from torchmetrics_frontier.data.inputs import Feature, as_pairs
@@ -38,6 +38,7 @@ from torchmetrics_frontier.two_sample.measure import Measure
 from torchmetrics_frontier.two_sample.presets import Count, FrontierPreset, MAUVEPreset, PRDPreset, QuantizerOption
 
 
+@untraced
 def frontier_integral(
     real: Any,
     fake: Any,
@@ -85,6 +86,7 @@ def frontier_integral(
     return cast(Tensor, value_of(measure, real, fake, feature, batch_size, groups, conditions))
 
 
+@untraced
 def divergence_frontier(
     real: Any,
     fake: Any,
@@ -136,6 +138,7 @@ def divergence_frontier(
     return cast("Tensor | FrontierCurve", value_of(measure, real, fake, feature, batch_size, groups, conditions))
 
 
+@untraced
 def mauve(
     real: Any,
     fake: Any,
@@ -181,6 +184,7 @@ def mauve(
     return cast(Tensor, value_of(measure, real, fake, feature, batch_size, groups))
 
 
+@untraced
 def prd(
     real: Any,
     fake: Any,
@@ -227,6 +231,7 @@ def prd(
     return cast("Tensor | PRDCurve", value_of(measure, real, fake, feature, batch_size, groups))
 
 
+@untraced
 def copy_rate(
     real: Any, fake: Any, *, train: Any, feature: Feature | None = None, seed: int = 0, batch_size: int = 256
 ) -> Tensor:
@@ -257,6 +262,7 @@ def copy_rate(
     return as_output(copies.report.value, device)
 
 
+@untraced
 def gilbo(
     samples: Any,
     latents: Any,

@@ -14,7 +14,11 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from torchmetrics_frontier._runtime import collectives
 from torchmetrics_frontier._runtime.collectives import SyncFunction, World
 from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.isolation import untraced
 from torchmetrics_frontier.metrics.state import State
+
+#: The methods that `torch.compile` must leave alone, besides `update`. They work on the host and on the rows' values.
+_UNTRACED = {"compute", "report", "scores", "reset", "merge_state", "calibration", "consistency"}
 
 
 class _Link(NamedTuple):
@@ -31,6 +35,11 @@ class HostedMetric(Metric):
 
     is_differentiable: bool | None = False
     full_state_update: bool | None = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in _UNTRACED & vars(cls).keys():
+            setattr(cls, name, untraced(vars(cls)[name]))
 
     def __init__(self, store: State, **kwargs: Any) -> None:
         try:
@@ -51,6 +60,10 @@ class HostedMetric(Metric):
     @abstractmethod
     def _follow_device(self) -> None:
         """Called when `device` has changed."""
+
+    def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
+        # torchmetrics' wrapper counts its calls, and each count would be compiled anew.
+        return untraced(super()._wrap_update(update))
 
     def forward(self, *args: Any, **kwargs: Any) -> None:
         """Only update: one batch has no value of its own."""

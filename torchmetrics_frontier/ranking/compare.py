@@ -10,7 +10,7 @@ import torch
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.exceptions import warn
-from torchmetrics_frontier._runtime.isolation import plain_float32
+from torchmetrics_frontier._runtime.isolation import plain_float32, untraced
 from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Integers, Rows
@@ -29,6 +29,7 @@ from torchmetrics_frontier.two_sample.uncertainty import Influences
 Metric = TwoSampleMetric[Any, Any] | CopyRate
 
 
+@untraced
 def compare(
     reference: Any,
     models: Mapping[str, Any],

@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import threading
+import time
 from collections import namedtuple
 from pathlib import Path
 from unittest import mock
@@ -326,6 +328,29 @@ def test_a_broken_image_and_an_empty_folder_are_named(tmp_path):
     broken.write_bytes(broken.read_bytes()[:100])
     with pytest.raises(ValueError, match=r"00001\.png cannot be read"):
         Features.extract(tmp_path)
+
+
+def test_large_files_are_decoded_ahead_in_order_and_only_so_far(tmp_path, monkeypatch):
+    for index in range(200):
+        side = (8, 300, 90)[index % 3]
+        Image.new("L", (side, side), index).save(tmp_path / f"{index:03}.png")
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    with mock.patch.object(Image, "open", wraps=Image.open) as opening:
+        batches = open_source(tmp_path, "folder").batches(10)
+        first, deadline = next(batches), time.monotonic() + 60
+        while opening.call_count < 20 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert 20 <= opening.call_count <= 28
+        assert [image.getpixel((0, 0)) for batch in (first, *batches) for image in batch.samples] == list(range(200))
+
+
+def test_a_large_broken_file_is_named_and_leaves_no_thread(tmp_path):
+    for index in range(40):
+        Image.fromarray(PHOTO[0].numpy()).save(tmp_path / f"{index:02}.jpg")
+    (tmp_path / "25.jpg").write_bytes((tmp_path / "25.jpg").read_bytes()[:5000])
+    with pytest.raises(ValueError, match=r"25\.jpg cannot be read.*truncated"):
+        Features.extract(tmp_path, lambda images: images.mean((2, 3)), batch_size=8)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("ahead")]
 
 
 def test_images_of_several_sizes_need_a_feature(tmp_path):

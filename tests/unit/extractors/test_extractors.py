@@ -198,6 +198,91 @@ def test_an_image_that_is_not_finite_gives_nan(name, tmp_path):
     assert ImageFeatures(vision_model(name, tmp_path))(images).isnan().all(1).tolist() == [False, True]
 
 
+def amplified(extractor, factor, ceiling=torch.inf):
+    """The same function, whose first layer passes through values `factor` times as large."""
+    layer = extractor.model.embeddings.patch_embeddings.projection
+    for parameter in layer.parameters():
+        parameter *= factor
+    layer.register_forward_hook(lambda _, __, output: (output.float() / factor).clamp(-ceiling, ceiling))
+    return extractor
+
+
+def dtypes_in(extractor):
+    layer, seen = next(m for m in extractor.model.modules() if isinstance(m, torch.nn.Conv2d)), []
+    layer.register_forward_hook(lambda _, __, output: seen.append((output.dtype, len(output))), prepend=True)
+    return seen
+
+
+def test_float16_is_used_where_it_is_asked_for_and_the_callers_autocast_is_not(vision_folder):
+    half, full = ImageFeatures(vision_folder, precision="float16"), ImageFeatures(vision_folder)
+    seen, expected = dtypes_in(half), full(CROPS)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert full(CROPS).equal(expected)
+        assert_close(half(CROPS), expected, 5e-3)
+    assert seen[-1] == (torch.float16, 3)
+    assert half.description == full.description
+
+
+@pytest.mark.parametrize(("factor", "ceiling"), [(1e6, torch.inf), (1e6, 10), (1e-7, torch.inf)])
+def test_a_model_that_leaves_the_range_of_float16_gives_right_rows(vision_folder, factor, ceiling):
+    """With a ceiling the overflow leaves finite rows, as an underflow does."""
+    extractor = amplified(ImageFeatures(vision_folder, precision="float16"), factor, ceiling)
+    assert_close(extractor(CROPS), ImageFeatures(vision_folder)(CROPS))
+
+
+def test_only_the_images_that_overflow_are_run_again(vision_folder):
+    extractor, images = ImageFeatures(vision_folder, precision="float16"), torch.rand(5, 3, 32, 32)
+    images[3] = 1
+    layer, seen = extractor.model.embeddings.patch_embeddings.projection, dtypes_in(extractor)
+
+    def overflowing_on_white(_, inputs, output):
+        factor = torch.where(inputs[0].amin((1, 2, 3), keepdim=True) > 0.9, 1e7, 1)
+        return (output * factor).to(output.dtype) / factor
+
+    layer.register_forward_hook(overflowing_on_white)
+    assert_close(extractor(images), ImageFeatures(vision_folder)(images), 5e-3)
+    assert seen[-2:] == [(torch.float16, 5), (torch.float32, 1)]
+
+
+def test_batches_shrink_to_what_the_device_has_room_for(vision_folder):
+    extractor, images, sizes = ImageFeatures(vision_folder), torch.rand(32, 3, 8, 8), []
+    expected = extractor(images)
+
+    def allocate(_, inputs):
+        sizes.append(len(inputs[0]))
+        if sizes[-1] > room:
+            raise torch.OutOfMemoryError
+
+    extractor.model.embeddings.register_forward_pre_hook(allocate)
+    room = 5
+    assert_close(extractor(images), expected)
+    assert sizes == [16, 8] + [4] * 8
+    room = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        extractor(images)
+
+
+@pytest.mark.parametrize("name", ["vit", "gpt2"])
+def test_large_linear_layers_give_the_models_own_rows(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("torchmetrics_frontier._runtime.linalg._LARGE_PRODUCT", 1)
+    if name == "vit":
+        inputs, extractor = torch.rand(16, 3, 32, 32), ImageFeatures(vision_model(name, tmp_path))
+        given, place = ((255 * inputs).round() / 127.5 - 1), 0
+    else:
+        inputs, extractor = torch.randint(4, 8, (64, 8)), TextFeatures(text_model(name, tmp_path))
+        given, place = inputs, -1
+    assert_close(extractor(inputs), transformers.AutoModel.from_pretrained(tmp_path)(given)[0][:, place])
+
+
+def test_texts_are_batched_by_their_length(text_folder, monkeypatch):
+    monkeypatch.setattr("torchmetrics_frontier.extractors.text._CPU_TOKENS", 16)
+    extractor, texts, shapes = TextFeatures(text_folder), ["a", "b c" * 4, "c a", "a b" * 4] * 2, []
+    expected = torch.cat([extractor([text]) for text in texts])
+    extractor.model.wte.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
+    assert_close(extractor(texts), expected)
+    assert shapes == [(2, 8), (2, 8), (4, 2)]
+
+
 def test_a_texts_row_is_its_last_hidden_state_whatever_its_form(text_folder):
     extractor, ids = TextFeatures(text_folder, batch_size=2), [[4, 5, 6], [6], [5, 4]]
     expected = torch.cat([extractor.model(torch.tensor([row])).last_hidden_state[:, -1] for row in ids])

@@ -2,15 +2,21 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier._runtime.threads import map_ahead, one_ahead
 from torchmetrics_frontier.data.pictures import Pictures
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 #: A batch ends once it has this many pixels, so that one of photographs still fits in memory.
 _BATCH_PIXELS = 2**25
+#: Pillow decodes outside the interpreter's lock, but more threads than this would only wait for it.
+_MOST_THREADS = 16
+#: Smaller images are decoded sooner than they are handed to a thread.
+_QUICK_PIXELS = 64 * 64
 
 
 class ImageFolder:
@@ -25,13 +31,23 @@ class ImageFolder:
         return len(self.paths)
 
     def batches(self, part: range, size: int) -> Iterator[Pictures]:
-        batch, pixels = Pictures(), 0
-        for index in part:
-            batch.append(_read(self.paths[index]))
-            pixels += batch[-1].width * batch[-1].height
-            if len(batch) == size or pixels >= _BATCH_PIXELS or index == part[-1]:
-                yield batch
-                batch, pixels = Pictures(), 0
+        """The next batch is decoded in threads while the last one is used."""
+        threads = min(_MOST_THREADS, os.cpu_count() or 1)
+        opened = map(_open, self.paths[part.start : part.stop])
+        images = map_ahead(_decode, opened, threads, lambda image: image.width * image.height <= _QUICK_PIXELS)
+        return one_ahead(_in_batches(images, size))
+
+
+def _in_batches(images: Iterator[Any], size: int) -> Iterator[Pictures]:
+    batch, pixels = Pictures(), 0
+    for image in images:
+        batch.append(image)
+        pixels += image.width * image.height
+        if len(batch) == size or pixels >= _BATCH_PIXELS:
+            yield batch
+            batch, pixels = Pictures(), 0
+    if batch:
+        yield batch
 
 
 def _image_paths(folder: Path) -> Iterator[str]:
@@ -50,16 +66,27 @@ def _image_paths(folder: Path) -> Iterator[str]:
         yield from (os.path.join(parent, name) for name in names)
 
 
-def _read(path: str) -> Any:
+def _open(path: str) -> Any:
     with needs_extra("models"):
-        from PIL import Image, ImageOps
-    try:
-        with Image.open(path) as stored:
-            # A camera's MPO file is one photograph, with previews or depth maps behind it.
-            if getattr(stored, "is_animated", False) and stored.format != "MPO":
-                raise ValueError("it has several frames or pages. Save each as a file, or feed them as an array")
-            image: Any = ImageOps.exif_transpose(stored)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"The image {path} cannot be read: {error}") from error
-    image.filename = path
+        from PIL import Image
+    with _named_if_unreadable(path):
+        return Image.open(path)
+
+
+def _decode(image: Any) -> Any:
+    from PIL import ImageOps
+
+    with _named_if_unreadable(image.filename), image:
+        # A camera's MPO file is one photograph, with previews or depth maps behind it.
+        if getattr(image, "is_animated", False) and image.format != "MPO":
+            raise ValueError("it has several frames or pages. Save each as a file, or feed them as an array")
+        ImageOps.exif_transpose(image, in_place=True)  # it loads the pixels
     return image
+
+
+@contextmanager
+def _named_if_unreadable(path: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise ValueError(f"The image {path} cannot be read: {error}") from error

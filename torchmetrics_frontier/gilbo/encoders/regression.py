@@ -139,7 +139,7 @@ def independent_axes(residuals: Tensor, guesses: Tensor, inputs: Tensor) -> Tens
         of_tails = (white.T @ cubes - 3 * len(white) * rotation) * ((cubes * along).mean(0) - 3) / 6
         left, _, right = torch.linalg.svd(of_changes + of_tails)
         rotation = left @ right
-    return torch.as_tensor(whitening @ rotation, dtype=torch.float32)
+    return torch.matmul(whitening, rotation).float()
 
 
 def _whitening(rows: Tensor) -> Tensor:
