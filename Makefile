@@ -7,7 +7,7 @@ BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
 # Small tests gain nothing from threads, so each process gets one.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-statistical test-models test-oldest docs lint bench bench-scaling bench-gilbo bench-sensitivity bench-copies studies
+.PHONY: demo test test-statistical test-models test-oldest docs lint bench bench-extraction bench-gpu bench-interfaces bench-scaling bench-gilbo bench-sensitivity bench-copies studies
 
 demo: $(VENV)/with-plot
 	$(BIN)/python examples/digits_vae.py $(ARGS)
@@ -35,6 +35,15 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 
 bench: $(VENV)/with-bench
 	$(BENCH).speed $(ARGS)
+
+bench-extraction: $(VENV)/with-bench
+	$(BENCH).extraction $(ARGS)
+
+bench-gpu: $(VENV)/with-bench
+	$(BENCH).gpu $(ARGS)
+
+bench-interfaces: $(VENV)/with-plot
+	$(BENCH).interfaces $(ARGS)
 
 bench-scaling: $(VENV)/with-plot
 	$(BENCH).scaling

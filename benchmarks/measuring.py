@@ -40,6 +40,12 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     return function(*arguments), time.perf_counter() - start
 
 
+def in_turns(*jobs: Callable[[], Any], rounds: int = 3) -> list[float]:
+    """The median seconds of each job. A shared machine's speed drifts, so they take turns."""
+    times = [[timed(job)[1] for job in jobs] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
 def fed(metric, real: torch.Tensor, fake: torch.Tensor):
     """The metric after both sides were fed in batches, as in a validation epoch."""
     for rows, is_real in ((real, True), (fake, False)):

@@ -73,6 +73,7 @@ def shell(tmp_path, monkeypatch, capsys):
         return status, *capsys.readouterr()
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)  # its values are compared with those on the CPU
     for seed, name in enumerate(("real", "out/a", "out/b")):
         write_images(tmp_path / name, 60, seed)
     return run

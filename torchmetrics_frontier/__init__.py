@@ -1,19 +1,20 @@
 """Frontier integrals, MAUVE, PRD, the copy rate and GILBO as torchmetrics."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from torchmetrics_frontier import extractors, functional, reports
-from torchmetrics_frontier._runtime.exceptions import FrontierWarning
-from torchmetrics_frontier.data.features import Features
-from torchmetrics_frontier.estimation.divergences import Renyi
-from torchmetrics_frontier.metrics.copy_rate import CopyRate
-from torchmetrics_frontier.metrics.divergence_frontier import DivergenceFrontier
-from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
-from torchmetrics_frontier.metrics.gilbo import GILBO
-from torchmetrics_frontier.metrics.mauve import MAUVE
-from torchmetrics_frontier.metrics.prd import PRD
-from torchmetrics_frontier.ranking.compare import compare
+if TYPE_CHECKING:
+    from torchmetrics_frontier import extractors, functional, reports
+    from torchmetrics_frontier._runtime.exceptions import FrontierWarning
+    from torchmetrics_frontier.data.features import Features
+    from torchmetrics_frontier.estimation.divergences import Renyi
+    from torchmetrics_frontier.metrics.copy_rate import CopyRate
+    from torchmetrics_frontier.metrics.divergence_frontier import DivergenceFrontier
+    from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
+    from torchmetrics_frontier.metrics.gilbo import GILBO
+    from torchmetrics_frontier.metrics.mauve import MAUVE
+    from torchmetrics_frontier.metrics.prd import PRD
+    from torchmetrics_frontier.ranking.compare import compare
 
 __version__ = "0.2.0"
 __all__ = [
@@ -31,10 +32,29 @@ __all__ = [
     "functional",
     "reports",
 ]
+_SUBPACKAGES = ("callbacks", "extractors", "functional", "plotting", "reports")
+_HOMES = {
+    "CopyRate": "metrics.copy_rate",
+    "DivergenceFrontier": "metrics.divergence_frontier",
+    "Features": "data.features",
+    "FrontierIntegral": "metrics.frontier_integral",
+    "FrontierWarning": "_runtime.exceptions",
+    "GILBO": "metrics.gilbo",
+    "MAUVE": "metrics.mauve",
+    "PRD": "metrics.prd",
+    "Renyi": "estimation.divergences",
+    "compare": "ranking.compare",
+}
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Load Lightning and matplotlib only once they are needed."""
-    if name in ("callbacks", "plotting"):
+def __getattr__(name: str) -> Any:
+    """Imports each part on first use. torchmetrics takes twice as long as torch, and the functions do without it."""
+    if name in _SUBPACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_SUBPACKAGES, *_HOMES})

@@ -1,6 +1,7 @@
 """The GPU path. All of it is skipped without a GPU."""
 
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ import torch
 from benchmarks import cases
 from tests.helpers.kinds import FI, normal
 from tests.helpers.ranks import Ranks
+from tests.helpers.tiny_models import PHOTO, text_model, vision_model
+from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -85,6 +88,19 @@ def test_tf32_and_deterministic_mode_change_nothing(kind, monkeypatch):
     finally:
         torch.use_deterministic_algorithms(False)
         torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("name", ["vit", "convnext", "gpt2"])
+def test_extractors_in_float16_agree_with_the_cpu(name, tmp_path):
+    is_text = name == "gpt2"
+    make = partial(
+        TextFeatures if is_text else ImageFeatures, (text_model if is_text else vision_model)(name, tmp_path)
+    )
+    samples = ["a b c", "c"] if is_text else PHOTO[None]
+    with torch.device("cuda"):
+        rows = make()(samples)
+    assert rows.is_cuda
+    torch.testing.assert_close(rows.cpu(), make()(samples), atol=0.02, rtol=0)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")

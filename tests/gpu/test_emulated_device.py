@@ -1,20 +1,25 @@
 """Every part on an emulated device, under CUDA's rule (no mixing of devices) and MPS's (no float64 either)."""
 
 import json
+from functools import partial
+from unittest import mock
 
 import pandas as pd
 import pytest
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning import Trainer
 from sklearn.cluster import KMeans
 from torch import distributions, nn
 
+from tests import ROOT
 from tests.helpers.encoders import GaussianEncoder
 from tests.helpers.images import write_images
 from tests.helpers.kinds import COPIES, FI, PAIRED, normal, noted
 from tests.helpers.ranks import Ranks
 from tests.helpers.tiny_models import PHOTO, text_model, vision_model
 from tests.helpers.trainers import QUIET, InStandalone, loader, plain_model
+from tests.integration.test_docs import ReadersModel, snippets
 from torchmetrics_frontier import GILBO, MAUVE, PRD, DivergenceFrontier, FrontierIntegral, cli, compare
 from torchmetrics_frontier.callbacks import FrontierCallback
 from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
@@ -291,8 +296,8 @@ def trainer_on(device, **options):
             pass
 
     strategy = pl.strategies.SingleDeviceStrategy(device, Accelerator())
-    return pl.Trainer(
-        strategy=strategy, max_epochs=2, enable_checkpointing=False, **QUIET | {"accelerator": "auto"} | options
+    return Trainer(
+        strategy=strategy, max_epochs=2, **QUIET | {"accelerator": "auto", "enable_checkpointing": False} | options
     )
 
 
@@ -324,3 +329,15 @@ def test_the_callback_with_its_figures(on_device, tmp_path):
         return [float(trainer.callback_metrics[name]) for name in ("val/fi", "val/gilbo")]
 
     assert_agrees_with_the_cpu(on_device, task)
+
+
+def test_the_manuals_callback_with_a_training_set(on_device, tmp_path):
+    def task(device):
+        batches = torch.utils.data.DataLoader(torch.rand(64, 1, 8, 8), 32)
+        names = {"model": ReadersModel(), "train_loader": batches, "val_loader": batches}
+        trainer = partial(trainer_on, device, default_root_dir=tmp_path, enable_checkpointing=True)
+        with mock.patch.object(pl, "Trainer", lambda callbacks, max_epochs: trainer(callbacks=callbacks)):
+            noted(lambda: exec("".join(snippets(ROOT / "docs/conditions-and-copies.md", "")), names))
+        return names["callback"].reports["val/fi"].num_fake
+
+    assert on_device(task) == 64

@@ -37,7 +37,7 @@ class ReadersModel(Trainable, pl.LightningModule):
         self.decoder = nn.Sequential(nn.Linear(16, 64), nn.Sigmoid(), nn.Unflatten(1, (1, 8, 8)))
 
     def sample(self, n):
-        return self.decoder(torch.randn(n, 16))
+        return self.decoder(torch.randn(n, 16, device=self.device))
 
     def validation_step(self, batch, _):
         pass

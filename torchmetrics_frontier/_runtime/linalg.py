@@ -23,7 +23,7 @@ def product(rows: Tensor, matrix: Tensor) -> Tensor:
     """`rows @ matrix`, rounded alike wherever a row stands."""
     width = matrix.shape[-1]
     if matrix.ndim == 2 and is_for_onednn(rows, width):
-        return onednn_linear(rows, matrix.T)
+        return linear(rows, matrix.T)
     if rows.device.type != "cpu" or width % 16 == 0:
         return rows @ matrix
     # For some odd widths MKL rounds by the output's address.
@@ -36,8 +36,11 @@ def is_for_onednn(rows: Tensor, width: int) -> bool:
     return _HAS_BOTH_LIBRARIES and is_plain and rows.numel() * width >= _LARGE_PRODUCT
 
 
-def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`linear` as a convolution, which is torch's public door to oneDNN."""
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`rows @ weight.T + bias`."""
+    if not is_for_onednn(rows, len(weight)):
+        return torch.nn.functional.linear(rows, weight, bias)
+    # A convolution is torch's public door to oneDNN.
     image = rows.contiguous()[None, :, None].permute(0, 3, 1, 2)
     return torch.mkldnn_convolution(image, weight[:, :, None, None], bias, (0, 0), (1, 1), (1, 1), 1)[0, :, :, 0].T
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import interpolate
 
 from torchmetrics_frontier.data.arrays import as_batch, is_numeric_array
 from torchmetrics_frontier.data.pictures import is_pil, pixels_of
@@ -37,12 +37,12 @@ class Thumbnails:
             if batch is None:
                 self._images = None
                 return
-            small = _in_8_bits(_shrunk(batch, self._side))
+            small = _in_8_bits(_shrunk(batch, self._side)).cpu()
             self._images += small.unbind()
             self._bytes += small.numel()
         if self._bytes > _MAX_BYTES and self._side > _SHORTEST_SIDE:
             self._side = max(self._images[-1].shape[1:]) // 2
-            self._images = [_shrunk(image, self._side).byte() for image in self._images]
+            self._images = [_shrunk(image[None], self._side)[0].byte() for image in self._images]
             self._bytes = sum(image.numel() for image in self._images)
 
     def at(self, position: int) -> np.ndarray[Any, Any] | None:
@@ -61,10 +61,10 @@ class Thumbnails:
 
 
 def _shrunk(images: Tensor, side: int) -> Tensor:
+    """On their device, and from four pixels each: reading all could take as long as a GPU's extraction."""
     height, width = images.shape[-2:]
     factor = min(1.0, side / max(height, width))
-    # On the CPU, since MPS pools only by whole factors.
-    return adaptive_avg_pool2d(images.cpu().float(), (max(1, round(factor * height)), max(1, round(factor * width))))
+    return interpolate(images.float(), (max(1, round(factor * height)), max(1, round(factor * width))), mode="bilinear")
 
 
 def _in_8_bits(images: Tensor) -> Tensor:

@@ -13,13 +13,13 @@ from torch.overrides import TorchFunctionMode
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.isolation import untraced
-from torchmetrics_frontier._runtime.linalg import is_for_onednn, onednn_linear
+from torchmetrics_frontier._runtime.linalg import is_for_onednn, linear
 from torchmetrics_frontier.data.layout import Description
 
 Precision = Literal["auto", "float16", "float32"]
 #: The most that float16 may move a probe's row, as a share of its distance from another's. It is about 0.003 for
-#: DINOv2, whose rows in bfloat16 are off by 0.03 and can be told from right ones.
-_TOLERANCE_OF_FLOAT16 = 0.02
+#: DINOv2, whose rows in bfloat16 are off by 0.02 and can be told from right ones.
+_TOLERANCE_OF_FLOAT16 = 0.01
 #: oneDNN rearranges the weights in each call, which fewer rows do not repay.
 _MIN_ROWS_FOR_ONEDNN = 256
 
@@ -108,5 +108,5 @@ class _LinearLayersInOneDNN(TorchFunctionMode):
             rows, weight, bias = (args[1], args[2].T, args[0]) if function is torch.addmm else args
             is_plain = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
             if is_plain and rows.shape[:-1].numel() >= _MIN_ROWS_FOR_ONEDNN and is_for_onednn(rows, len(weight)):
-                return onednn_linear(rows.flatten(0, -2), weight, bias).unflatten(0, rows.shape[:-1])
+                return linear(rows.flatten(0, -2), weight, bias).unflatten(0, rows.shape[:-1])
         return function(*args, **kwargs or {})

@@ -1,8 +1,7 @@
-"""Nearest neighbours among the rows of all ranks, by comparing all pairs in blocks on their device."""
+"""Nearest neighbours among the distinct training and held-out rows of all ranks."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,14 +13,11 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.hashing import Keys, find
 from torchmetrics_frontier.data.rows import Floats, Integers, Rows
 from torchmetrics_frontier.data.sample_sets import SampleSets
+from torchmetrics_frontier.neighbours import scan
 
 POOLED = ("train", "real")
 #: Shared rows are a leak if there are this many times as many as the repeats within each set would explain.
 _LEAK_FACTOR = 2.0
-#: Queries and real rows in one product: what a cache holds on the CPU, and enough to fill an accelerator.
-_CPU_BLOCK, _ACCELERATOR_BLOCK = (1024, 4096), (4096, 16384)
-#: Distances are reduced to the least of each so many, and only the nearest such groups are looked into.
-_GROUP = 32
 #: The neighbours' rows are brought together for as many queries as have so many values.
 _GATHERED_VALUES = 2**21
 
@@ -129,53 +125,20 @@ class Search:
 
     def _nearest_here(self, queries: Tensor, count: int) -> tuple[Floats, Integers]:
         """The scores are squared distances, less a constant for each query."""
-        centre, spread = linalg.centre_and_spread(queries)
-        scale = torch.where(spread > 0, 1 / spread, 1.0).clamp(2.0**-125, 2.0**125)
+        points, is_skipped = scan.Points.around(queries), torch.from_numpy(self.places < 0).to(queries.device)
 
-        def points(rows: Tensor, dtype: torch.dtype = queries.dtype) -> Tensor:
-            halved = torch.add(centre.to(dtype) / -2, rows, alpha=0.5)
-            return halved.mul_(scale).clamp_(-linalg.FARTHEST, linalg.FARTHEST)
+        def least(some: Tensor, points: scan.Points) -> tuple[Floats, Integers]:
+            best, positions = scan.least(some, self.rows, points, count, is_skipped)
+            places = np.append(self.places, -1)[positions.clamp(max=len(self.places)).cpu().numpy()]
+            return best.cpu().double().numpy(), places
 
-        scores, places = self._scan(queries, points, count)
+        (scores, places), squares = least(queries, points), points.squares(queries).cpu().numpy()
         # Tight clusters far apart, as a table's column of a few large values makes, need more digits.
-        squares = torch.linalg.vector_norm(points(queries), dim=1).square().cpu().numpy()
         blurred = np.flatnonzero(scores[:, -1] + squares < linalg.RESOLUTION_OF_FLOAT32 * squares)
         if len(blurred):
-            in_float64 = partial(points, dtype=torch.float64)
-            scores[blurred], places[blurred] = self._scan(queries[torch.from_numpy(blurred)], in_float64, count)
+            in_float64 = replace(points, dtype=torch.float64)
+            scores[blurred], places[blurred] = least(queries[torch.from_numpy(blurred)], in_float64)
         return scores, places
-
-    def _scan(self, queries: Tensor, points: Callable[[Tensor], Tensor], count: int) -> tuple[Floats, Integers]:
-        num_queries, size = _CPU_BLOCK if queries.device.type == "cpu" else _ACCELERATOR_BLOCK
-        size = min(size, _GROUP * max(count, -(-len(self.rows) // _GROUP)))
-        lifted = torch.nn.functional.pad(points(queries).mul_(-2), (0, 1), value=1.0)
-        best = lifted.new_full((len(queries), count), torch.inf)
-        positions = torch.full(best.shape, len(self.places), device=queries.device)
-        is_skipped = torch.from_numpy(self.places < 0).to(queries.device)
-        targets, products = lifted.new_zeros(size, lifted.shape[1]), lifted.new_empty(num_queries, size)
-        for start, block in zip(range(0, len(self.rows), size), self.rows.blocks(size), strict=True):
-            targets[: len(block), :-1] = block = points(block)
-            targets[:, -1] = torch.inf
-            targets[: len(block), -1] = block.square().sum(1).masked_fill_(is_skipped[start : start + size], torch.inf)
-            for part, own_best, own_positions in zip(
-                *(t.split(num_queries) for t in (lifted, best, positions)), strict=True
-            ):
-                scores = torch.matmul(part, targets.T, out=products[: len(part)])
-                _keep_least(own_best, own_positions, scores, start)
-        places = np.append(self.places, -1)[positions.clamp(max=len(self.places)).cpu().numpy()]
-        return best.cpu().double().numpy(), places
-
-
-def _keep_least(best: Tensor, positions: Tensor, scores: Tensor, start: int) -> None:
-    """Merge a block's `scores`, whose first column is at `start`, into the least so far."""
-    grouped, count = scores.view(len(scores), _GROUP, -1), best.shape[1]
-    groups = grouped.amin(1).topk(count, largest=False, sorted=False).indices
-    candidates = grouped.gather(2, groups[:, None].expand(-1, _GROUP, -1)).flatten(1)
-    least, chosen = torch.cat([best, candidates], 1).topk(count, largest=False)
-    within = (chosen - count).clamp_(min=0)
-    found = start + within // count * grouped.shape[2] + groups.gather(1, within % count)
-    positions.copy_(torch.where(chosen < count, positions.gather(1, chosen.clamp(max=count - 1)), found))
-    best.copy_(least)
 
 
 def _by_place(by_rank: list[tuple[Integers, Tensor] | None]) -> Tensor:

@@ -133,7 +133,12 @@ def test_p_values_from_hands_are_uniform_if_the_sides_are_equal():
 @pytest.mark.parametrize("make", [MAUVE, lambda: FrontierIntegral(quantizer="kmeans")], ids=["MAUVE", "k-means"])
 def test_counts_do_not_depend_on_the_number_of_threads(make, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    sides, counts = cases.embeddings(5200, 520), set()
+    sides, counts, products = cases.embeddings(5200, 520), set(), []
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        products.append(normal(2048, 520).T @ normal(2048, 120))
+    if not torch.equal(*products):
+        pytest.skip("this processor's own products depend on the threads, as MKL's do on Intel's")
     for threads in (1, 2):
         torch.set_num_threads(threads)
         counts.add(report(make(), *sides).real_counts)
