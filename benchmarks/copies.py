@@ -10,7 +10,8 @@ from torch import Tensor
 
 from benchmarks import cases, models
 from benchmarks.measuring import fed, measure, print_machine, row, table
-from torchmetrics_frontier import CopyRate
+from torchmetrics_frontier import CopyRate, Features
+from torchmetrics_frontier.extractors import ImageFeatures
 from torchmetrics_frontier.reports import CopyReport
 
 Data = Callable[[int], Tensor]
@@ -120,6 +121,22 @@ def print_false_alarms(trials: int = 200) -> None:
             row(f"{name}, {width} columns", *(f"{share:.1%}" for share in shares))
 
 
+def print_altered_images() -> None:
+    """A fifth of the fakes are training images, altered in a way that moves them far in pixels."""
+    changes = {"blurred": blurred, "at 80% brightness": scaled(0.8), "moved by one pixel": lambda rows: rows.roll(1, 1)}
+    torch.manual_seed(0)
+    images = fashion(3800).split([2000, 1000, 800])
+    copies = {name: change(images[0][:200]) for name, change in changes.items()}
+    table("20% copies", "extractor", "value", "`stderr`")
+    for title, feature in (("none", None), ("`ImageFeatures()`", ImageFeatures())):
+        train, held_out, new, *altered = (
+            Features.extract(rows.view(-1, 1, 28, 28), feature).rows for rows in (*images, *copies.values())
+        )
+        for name, rows in zip(copies, altered, strict=True):
+            report = fed(CopyRate(train), held_out, torch.cat([rows, new])).report()
+            row(name, title, f"{report.value:.3f}", f"{report.stderr:.3f}")
+
+
 def print_speed() -> None:
     import faiss
 
@@ -137,7 +154,12 @@ def print_speed() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"values": print_values, "alarms": print_false_alarms, "speed": print_speed}
+    parts = {
+        "values": print_values,
+        "altered": print_altered_images,
+        "alarms": print_false_alarms,
+        "speed": print_speed,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     print_machine()

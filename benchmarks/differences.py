@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmarks import known_truths
 from benchmarks.measuring import print_machine, row, table
-from torchmetrics_frontier import compare
+from torchmetrics_frontier import Runs, compare
 
 Model = Callable[[Tensor], Tensor]
 
@@ -62,20 +62,41 @@ def trial(case: str, seed: int) -> tuple[float, float, float]:
     real, latents, others = torch.randn(3, n, width)
     if case in REAL_SIDES:
         real = REAL_SIDES[case].sides(n, seed)[0]
-    models = {"a": first(latents), "b": second(latents if is_shared else others)}
+    return difference(real, {"a": first(latents), "b": second(latents if is_shared else others)})
+
+
+def difference(real: Tensor, models: dict) -> tuple[float, float, float]:
     # The test of P = Q takes most of a report's time, and no part in a difference.
     with mock.patch("torchmetrics_frontier.two_sample.findings._test", return_value=1.0):
         found = compare(real, models).difference("a", "b")
     return found.value, found.stderr, found.p_value
 
 
+#: The runs of each model, the s.d. of a run's shift around 0.5, and the sign of the second model's shift.
+RUNS = {
+    "3 and 3 runs that differ only in their latents": ((3, 3), 0.0, 1),
+    "3 and 3 runs whose shifts spread by 0.1": ((3, 3), 0.1, 1),
+    "5 and 2 runs whose shifts spread by 0.03, in opposite directions": ((5, 2), 0.03, -1),
+}
+
+
+def trial_of_runs(case: str, seed: int) -> tuple[float, float, float]:
+    (first, second), spread, sign = RUNS[case]
+    torch.manual_seed(seed)
+    real, *latents = torch.randn(1 + first + second, 500, 4)
+    runs = [z + (0.5 + spread * torch.randn(())) * (1 if run < first else sign) for run, z in enumerate(latents)]
+    return difference(real, {"a": Runs(*runs[:first]), "b": Runs(*runs[first:])})
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=100)
-    trials = parser.parse_args().trials
+    parser.add_argument("--only-runs", action="store_true", help="only the models with several training seeds")
+    options = parser.parse_args()
     print_machine()
     table("models", "rows", "told apart", "mean difference", "its s.d.", "mean `stderr`")
-    for case in CASES:
-        values, errors, p_values = np.array([trial(case, seed) for seed in range(trials)]).T
+    for case in RUNS if options.only_runs else [*CASES, *RUNS]:
+        run, size = (trial_of_runs, 500) if case in RUNS else (trial, CASES[case][0])
+        values, errors, p_values = np.array([run(case, seed) for seed in range(options.trials)]).T
         spreads = (f"{x:.4f}" for x in (values.mean(), values.std(), errors.mean()))
-        row(case, f"{CASES[case][0]:,}", f"{(p_values <= 0.05).mean():.1%}", *spreads)
+        row(case, f"{size:,}", f"{(p_values <= 0.05).mean():.1%}", *spreads)

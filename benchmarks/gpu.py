@@ -48,7 +48,9 @@ def gilbo(real: torch.Tensor, max_steps: int) -> float:
 def metrics(device: str, sizes: Sizes) -> None:
     """Warm, with the rows on the device. Each job ends by reading its value, and so waits for the device."""
     inputs = [[torch.from_numpy(side).to(device) for side in cases.embeddings(*shape)] for shape in sizes.rows]
-    contenders = {name: speed.CONTENDERS[name] for name in ("FID", "FI", "FI with its report", "k-means FI", "MAUVE")}
+    contenders = {
+        name: speed.CONTENDERS[name] for name in ("FID", "FI", "FI with its report", "k-means FI", "MAUVE", "PRDC")
+    }
     contenders |= {"FI as a function": lambda *sides: float(functional.frontier_integral(*sides)), "copies": copy_rate}
     table("seconds", *("{:,} × {:,}".format(*shape) for shape in sizes.rows))
     for name, contender in contenders.items():

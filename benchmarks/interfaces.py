@@ -20,6 +20,7 @@ from torchmetrics_frontier import (
     GILBO,
     MAUVE,
     PRD,
+    PRDC,
     CopyRate,
     DivergenceFrontier,
     FrontierIntegral,
@@ -98,8 +99,12 @@ def jobs_on(size: str, folder: Path) -> dict[str, dict]:
         for name, (cls, function, options) in TWO_SAMPLE.items()
     }
     jobs["copy rate"] = sided(partial(CopyRate, train), partial(functional.copy_rate, train=train))
-    # Neither of them can rank the models in a shell.
-    del jobs["prd"]["shell"], jobs["copy rate"]["shell"]
+    jobs["prdc"] = sided(PRDC, functional.prdc)
+    # These cannot rank the models.
+    del jobs["prd"]["shell"], jobs["copy rate"]["shell"], jobs["prdc"]["shell"], jobs["prdc"]["compare"]
+    for name in ("fd", "kid"):
+        by_name = sided(lambda name=name: name, None, "--metrics", name)
+        jobs[name] = {interface: by_name[interface] for interface in ("callback", "compare", "shell")}
     pairs = list(zip(fake.split(BATCH_SIZE), latents.split(BATCH_SIZE), strict=True))
 
     def fed_gilbo():

@@ -7,7 +7,7 @@ import torch
 
 from benchmarks import cases
 from benchmarks.measuring import BATCH_SIZE, fed, measure, print_machine, row, table
-from torchmetrics_frontier import GILBO, MAUVE, PRD, DivergenceFrontier, FrontierIntegral
+from torchmetrics_frontier import GILBO, MAUVE, PRD, PRDC, DivergenceFrontier, FrontierIntegral
 
 SIZES, WIDTH, NUM_LATENTS = (10_000, 100_000), 384, 16
 CAP_BYTES = 3 * 2**30
@@ -35,6 +35,6 @@ if __name__ == "__main__":
     print_machine()
     table("MB added, with the stored rows", *(f"{n:,} rows a side" for n in SIZES), "ratio")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for cls in (FrontierIntegral, DivergenceFrontier, MAUVE, PRD, GILBO):
+        for cls in (FrontierIntegral, DivergenceFrontier, MAUVE, PRD, PRDC, GILBO):
             usual, large = (pool.apply(megabytes, (cls, n)) for n in SIZES)
             row(f"`{cls.__name__}`", f"{usual:,.0f}", f"{large:,.0f}", f"{large / usual:.1f}")

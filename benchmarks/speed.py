@@ -1,6 +1,8 @@
 """This package against its peers, on the same inputs and threads. Each contender runs in a fresh process."""
 
 import argparse
+import contextlib
+import io
 import multiprocessing
 import statistics
 import tempfile
@@ -15,11 +17,12 @@ from torchmetrics.image.fid import FrechetInceptionDistance
 from benchmarks import cases
 from benchmarks.measuring import Measurement, fed, measure, print_machine, row, table
 from benchmarks.peers import PEERS
-from torchmetrics_frontier import MAUVE, FrontierIntegral
+from torchmetrics_frontier import MAUVE, PRDC, FrontierIntegral
 
 INPUTS = {
     "few_embeddings": lambda: cases.embeddings(5000, 384),
     "dropped_classes": cases.dropped_classes,
+    "middling_embeddings": lambda: cases.embeddings(10_000, 1024),
     "embeddings": lambda: cases.embeddings(50_000, 2048),
 }
 
@@ -46,6 +49,17 @@ def mauve_text(real, fake):
     return mauve.compute_mauve(p_features=real.cpu().numpy(), q_features=fake.cpu().numpy()).mauve
 
 
+def ours_prdc(real, fake):
+    return float(fed(PRDC().to(real.device), real, fake).compute()["coverage"])
+
+
+def prdc_package(real, fake):
+    import prdc
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        return prdc.compute_prdc(real.cpu().numpy(), fake.cpu().numpy(), 5)["coverage"]
+
+
 def fid(real, fake):
     identity = torch.nn.Identity()
     identity.num_features = real.shape[1]
@@ -63,10 +77,12 @@ CONTENDERS = {
     "MAUVE": ours_mauve,
     "mauve-text": mauve_text,
     "FID": fid,
+    "PRDC": ours_prdc,
+    "prdc": prdc_package,
     **{name: partial(on_arrays, peer) for name, peer in PEERS.items()},
 }
 #: These run once, and take minutes on the large input.
-SLOW = {"mauve-text", "logistic", "trees", "network"}
+SLOW = {"mauve-text", "PRDC", "logistic", "trees", "network"}
 #: A shared machine's speed drifts, so the contenders take turns.
 ROUNDS = 3
 
@@ -80,17 +96,22 @@ def run(name: str, file: Path, options: argparse.Namespace, repeats: int) -> Mea
 
 def race(file: Path, is_large: bool, options: argparse.Namespace) -> dict[str, Measurement]:
     names = [name for name in options.only if options.slow or not (is_large and name in SLOW)]
+    names = [name for name in names if not (is_large and name == "prdc")]  # it would need 40 GB
     rounds = {name: [] for name in names}
     for turn in range(ROUNDS):
         for name in names:
             is_slow = name in SLOW
-            # On the small input, mauve-text is quick enough to take every turn.
-            if is_slow and turn != ROUNDS // 2 and (is_large or name != "mauve-text"):
+            # On the small input, these two are quick enough to take every turn.
+            if is_slow and turn != ROUNDS // 2 and (is_large or name not in ("mauve-text", "PRDC")):
                 continue
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 rounds[name].append(
                     pool.submit(
-                        run, name, file, options, 1 if is_slow or (is_large and options.device == "cpu") else 5
+                        run,
+                        name,
+                        file,
+                        options,
+                        1 if is_slow or name == "prdc" or (is_large and options.device == "cpu") else 5,
                     ).result()
                 )
     return {name: statistics.median_low(results) for name, results in rounds.items()}
@@ -108,7 +129,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             np.save(file := Path(folder) / "rows.npy", np.concatenate(INPUTS[title]()))
             results = race(file, title == "embeddings", options)
-        references = [name for name in ("FI", "FI with its report", "k-means FI", "MAUVE") if name in results]
+        references = [name for name in ("FI", "FI with its report", "k-means FI", "MAUVE", "PRDC") if name in results]
         table(title, "seconds", "host MB added", "value", *(f"× the time of {name}" for name in references))
         for name, (seconds, megabytes, value) in results.items():
             ratios = [f"{seconds / results[other].seconds:.2f}" for other in references]

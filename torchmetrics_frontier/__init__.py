@@ -1,4 +1,4 @@
-"""Frontier integrals, MAUVE, PRD, the copy rate and GILBO as torchmetrics."""
+"""Frontier integrals, MAUVE, PRD, PRDC, the copy rate and GILBO as torchmetrics."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -14,19 +14,23 @@ if TYPE_CHECKING:
     from torchmetrics_frontier.metrics.gilbo import GILBO
     from torchmetrics_frontier.metrics.mauve import MAUVE
     from torchmetrics_frontier.metrics.prd import PRD
+    from torchmetrics_frontier.metrics.prdc import PRDC
     from torchmetrics_frontier.ranking.compare import compare
+    from torchmetrics_frontier.ranking.runs import Runs
 
 __version__ = "0.2.0"
 __all__ = [
     "GILBO",
     "MAUVE",
     "PRD",
+    "PRDC",
     "CopyRate",
     "DivergenceFrontier",
     "Features",
     "FrontierIntegral",
     "FrontierWarning",
     "Renyi",
+    "Runs",
     "compare",
     "extractors",
     "functional",
@@ -42,7 +46,9 @@ _HOMES = {
     "GILBO": "metrics.gilbo",
     "MAUVE": "metrics.mauve",
     "PRD": "metrics.prd",
+    "PRDC": "metrics.prdc",
     "Renyi": "estimation.divergences",
+    "Runs": "ranking.runs",
     "compare": "ranking.compare",
 }
 

@@ -3,30 +3,38 @@
 import argparse
 import io
 import json
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 import torch
 
-from torchmetrics_frontier import MAUVE, PRD, DivergenceFrontier, Features, FrontierIntegral, __version__, compare
+from torchmetrics_frontier import __version__
 from torchmetrics_frontier.data.extracted import holds_features
+from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.layout import NO_EXTRACTOR, PIXELS, Description
-from torchmetrics_frontier.data.sources import open_path
+from torchmetrics_frontier.data.sources import Source, Unreadable, open_path
 from torchmetrics_frontier.extractors.base import Precision
 from torchmetrics_frontier.extractors.images import DEFAULT_IMAGE_MODEL, ImageFeatures
 from torchmetrics_frontier.extractors.pixels import RGBPixels
 from torchmetrics_frontier.extractors.text import DEFAULT_TEXT_MODEL, TextFeatures
+from torchmetrics_frontier.metrics.naming import BY_NAME
+from torchmetrics_frontier.ranking.compare import compare, require_ranking
+from torchmetrics_frontier.ranking.runs import Runs
+from torchmetrics_frontier.ranking.table import Comparison
 
 _PROGRAM = "torchmetrics-frontier"
-_METRICS: dict[str, Callable[..., Any]] = {
-    "fi": FrontierIntegral,
-    "frontier": lambda seed: DivergenceFrontier(summary="midpoint", seed=seed),
-    "mauve": MAUVE,
-    "prd": PRD,
+#: By the option that names such a file: its ending, and how to make its text.
+_EXPORTS: dict[str, tuple[str, Callable[[Comparison], str]]] = {
+    "json": (".json", lambda table: json.dumps(table.to_dict(), indent=2) + "\n"),
+    "html": (".html", Comparison.to_html),
+    "latex": (".tex", Comparison.to_latex),
+    "markdown": (".md", Comparison.to_markdown),
 }
 _SOURCES = "a folder of images, saved features, or a .npy, .npz, .txt or .jsonl file"
 _EXTRACT_EXAMPLES = f"""\
@@ -35,7 +43,8 @@ _EXTRACT_EXAMPLES = f"""\
 """
 _COMPARE_EXAMPLES = f"""\
   {_PROGRAM} compare val.npz out/cfg1 out/cfg2
-  {_PROGRAM} compare val.npz out/cfg1 out/cfg2 --metrics fi mauve --json out.json --figures figures/
+  {_PROGRAM} compare val.npz out/cfg1 out/cfg2 --metrics fi fd kid prdc --html report.html --latex table.tex
+  {_PROGRAM} compare data/val out/base --runs ours out/seed0 out/seed1 out/seed2 --classes
   {_PROGRAM} compare val.npz out/cfg1 --train train.npz
   {_PROGRAM} compare real.npy fake.npy --model none
 """
@@ -71,43 +80,96 @@ def _extract(options: argparse.Namespace) -> None:
     if output.exists() and not holds_features(output):
         raise ValueError(f"{output} holds other data than saved features, and is not overwritten.")
     output.parent.mkdir(parents=True, exist_ok=True)
-    (features,) = _features_of([options.source], options)
+    source = open_path(options.source, options.source, options.field or ())
+    _choose_classes([source], options)
+    feature = _feature_for([source], options)
+    features = Features.extract(source, None if source.kind == "rows" else feature, batch_size=options.batch_size)
     features.save(output)
     print(f"{output}: {features}")
 
 
 def _compare(options: argparse.Namespace) -> None:
-    metrics = {name: _METRICS[name](seed=options.seed).to(_device(options)) for name in options.metrics}
-    if options.metrics[0] == "prd":
-        raise ValueError("The first of --metrics ranks the models, and prd is a curve. Put another first.")
-    if len(set(options.models)) < len(options.models):
-        raise ValueError("A model is given twice.")
-    if options.json not in (None, "-"):
-        if Path(options.json).suffix.lower() != ".json":  # or a forgotten name would overwrite the next argument
-            raise ValueError(f"--json takes a .json file or -, got {options.json}.")
-        Path(options.json).parent.mkdir(parents=True, exist_ok=True)
+    metrics = {name: BY_NAME[name](seed=options.seed).to(_device(options)) for name in options.metrics}
+    require_ranking(*next(iter(metrics.items())))
+    paths, files = _paths_by_model(options), _files_to_write(options)
     if options.figures:
         from torchmetrics_frontier import plotting  # noqa: F401  (fail now, not after the extraction)
 
         Path(options.figures).mkdir(parents=True, exist_ok=True)
 
-    paths = list(dict.fromkeys([options.reference, *options.models, *([options.train] if options.train else [])]))
-    features = dict(zip(paths, _features_of(paths, options), strict=True))
-    models = {model: features[model] for model in options.models}
-    table = compare(features[options.reference], models, metrics=metrics, train=features.get(options.train))
-    origin = f"Rows from {features[options.reference].extractor}."
-    print(json.dumps(table.to_dict()) if options.json == "-" else f"{table}\n{origin}")
-    if options.json not in (None, "-"):
-        Path(options.json).write_text(json.dumps(table.to_dict(), indent=2) + "\n", encoding="utf-8")
+    def opened(path: str) -> Source:
+        return open_path(path, path, options.field or ())
+
+    # All paths are opened before a model is loaded, and that is checked before anything is extracted.
+    reference, train = opened(options.reference), [opened(options.train)] if options.train else []
+    runs = {model: [Unreadable.unless(partial(opened, path), path) for path in own] for model, own in paths.items()}
+    readable = [source for own in runs.values() for source in own if not isinstance(source, Unreadable)]
+    _choose_classes([reference, *readable], options)
+    feature = _feature_for([reference, *readable, *train], options)
+
+    def given(source: Source) -> Source | Features:
+        """Arrays of rows skip the extractor."""
+        is_rows = source.kind == "rows" and source.features is None and not isinstance(source, Unreadable)
+        return Features.extract(source) if is_rows and feature is not None else source
+
+    table = compare(
+        given(reference),
+        {model: Runs(*map(given, own)) for model, own in runs.items()},
+        feature=feature,
+        metrics=metrics,
+        train=next(map(given, train), None),
+        batch_size=options.batch_size,
+    )
+    print(json.dumps(table.to_dict()) if options.json == "-" else f"{table}\n{table.origin}")
+    for kind, file in files.items():
+        file.write_text(_EXPORTS[kind][1](table), encoding="utf-8", errors="replace")
     if options.figures:
-        table.plot()[0].savefig(Path(options.figures) / "comparison.png", dpi=150)
-    if unscored := [model for model in options.models if model not in table.ranking]:
-        raise ValueError(f"These could not be scored: {', '.join(unscored)}.")
+        _draw(table, Path(options.figures))
+    if table.causes:
+        raise ValueError(f"These could not be scored: {', '.join(table.causes)}.")
 
 
-def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features]:
-    """All paths are opened before a model is loaded, and that is checked before anything is extracted."""
-    sources = [open_path(path, path, options.field or ()) for path in paths]
+def _paths_by_model(options: argparse.Namespace) -> dict[str, list[str]]:
+    models = [*([path, path] for path in options.models), *options.runs]
+    if not models:
+        raise ValueError("The samples of a model are required, as a path or with --runs.")
+    if any(len(model) < 3 for model in options.runs):
+        raise ValueError("--runs takes a name, and then the samples of at least two runs.")
+    if len(paths := {name: own for name, *own in models}) < len(models):
+        raise ValueError("A model is given twice.")
+    return paths
+
+
+def _files_to_write(options: argparse.Namespace) -> dict[str, Path]:
+    named = {kind: name for kind in _EXPORTS if (name := getattr(options, kind)) and (kind, name) != ("json", "-")}
+    for kind, name in named.items():
+        if Path(name).suffix.lower() != _EXPORTS[kind][0]:  # or a forgotten name would overwrite the next argument
+            raise ValueError(f"--{kind} takes a {_EXPORTS[kind][0]} file, got {name}.")
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+    return {kind: Path(name) for kind, name in named.items()}
+
+
+def _draw(table: Comparison, folder: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    table.plot()[0].savefig(folder / "comparison.png", dpi=150)
+    for place, model in enumerate(table.ranking, 1):
+        if drawn := table.plot_examples(model):
+            short_name = re.sub(r"\W+", "_", model)[-40:].strip("_")
+            drawn[0].savefig(folder / f"examples_{place}_{short_name}.png", dpi=150)
+            plt.close(drawn[0])
+
+
+def _choose_classes(sources: list[Source], options: argparse.Namespace) -> None:
+    for source in sources:
+        if options.classes:
+            source.use_classes()
+        elif options.classes is False:
+            source.condition = None
+
+
+def _feature_for(sources: list[Source], options: argparse.Namespace) -> Feature | None:
+    """The extractor of the sources that are not rows. It settles the kind of those that may be images."""
     saved = {source.name: source.features.extractor for source in sources if source.features is not None}
     # Arrays that may be images are taken for such if an option or another source says so.
     are_images = (
@@ -132,8 +194,7 @@ def _features_of(paths: list[str], options: argparse.Namespace) -> list[Features
     as_pixels = feature is None and (options.value_range or has_pictures or (unsure and are_images))
 
     feature = RGBPixels(options.value_range and tuple(options.value_range)) if as_pixels else feature
-    extractors = (None if source.kind == "rows" or feature is None else _ChannelsFirst(feature) for source in sources)
-    return [Features.extract(*pair, batch_size=options.batch_size) for pair in zip(sources, extractors, strict=True)]
+    return None if feature is None else _ChannelsFirst(feature)
 
 
 class _ChannelsFirst:
@@ -200,15 +261,27 @@ def _parser() -> argparse.ArgumentParser:
     about = "Score models against a reference, and print a table with the best first."
     comparing = commands.add_parser("compare", help=about, **described(about, _COMPARE_EXAMPLES))
     comparing.add_argument("reference", help=f"the real samples: {_SOURCES}")
-    comparing.add_argument("models", nargs="+", metavar="samples", help="likewise each model's, named by its path")
+    models = comparing.add_argument(
+        "models", nargs="+", default=[], metavar="samples", help="likewise each model's, named by its path"
+    )
+    models.required = False  # beside --runs. With nargs="*", no option could stand between the paths.
     comparing.add_argument(
-        "--metrics", nargs="+", choices=_METRICS, default=["fi"], help="the first ranks (default: fi)"
+        "--runs",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "SAMPLES"),
+        help="a model's name, and its samples from each of several training seeds",
+    )
+    comparing.add_argument(
+        "--metrics", nargs="+", choices=BY_NAME, default=["fi"], help="the first ranks (default: fi)"
     )
     comparing.add_argument("--train", metavar="SOURCE", help="the training set, to add the share of copies of it")
-    comparing.add_argument("--json", metavar="FILE", help="also write all reports there; - prints them instead")
-    comparing.add_argument(
-        "--figures", metavar="FOLDER", help="draw the values and frontiers into comparison.png there"
-    )
+    comparing.add_argument("--html", metavar="FILE", help="write a page with the table, charts and examples")
+    comparing.add_argument("--latex", metavar="FILE", help="write the table for LaTeX")
+    comparing.add_argument("--markdown", metavar="FILE", help="write the table in Markdown")
+    comparing.add_argument("--json", metavar="FILE", help="write a summary of the reports; - prints it instead")
+    comparing.add_argument("--figures", metavar="FOLDER", help="draw the values, frontiers and examples there")
     comparing.add_argument("--seed", type=int, default=0, help="of the metrics (default: 0)")
     comparing.set_defaults(run=_compare)
 
@@ -230,6 +303,11 @@ def _add_extraction_options(command: argparse.ArgumentParser) -> None:
         action="append",
         help="the key of the array in a .npz file, or of the text in JSON records, such as messages.-1.content; "
         "with several, each file takes the first that it has",
+    )
+    command.add_argument(
+        "--classes",
+        action=argparse.BooleanOptionalAction,
+        help="take each folder's subfolders as labels, or leave out those of saved features (default: as saved)",
     )
     command.add_argument("--max-length", type=int, metavar="N", help="tokens of a text (default: as saved, else 1024)")
     command.add_argument(

@@ -5,6 +5,8 @@ from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, P
 from torchmetrics_frontier.gilbo.diagnostics import Calibration, Consistency
 from torchmetrics_frontier.gilbo.encoders.training import TrainingCurve
 from torchmetrics_frontier.gilbo.report import GILBOReport, Landmark
+from torchmetrics_frontier.metrics.guests import ValueReport
+from torchmetrics_frontier.neighbours.prdc import PRDCReport
 from torchmetrics_frontier.neighbours.report import CopyReport, Pair
 from torchmetrics_frontier.ranking.table import Comparison
 from torchmetrics_frontier.two_sample.classes import ClassResult
@@ -28,8 +30,10 @@ __all__ = [
     "GILBOReport",
     "Landmark",
     "MAUVECurve",
+    "PRDCReport",
     "PRDCurve",
     "Pair",
     "TrainingCurve",
     "TwoSampleReport",
+    "ValueReport",
 ]

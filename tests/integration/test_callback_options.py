@@ -14,8 +14,9 @@ from tests.helpers.modules import Extractor
 from tests.helpers.on_ranks import raised
 from tests.helpers.trainers import REAL, SHIFTS, Sampler, in_group, loader, plain_model, trainer_with
 from torchmetrics_frontier import MAUVE, Features, FrontierIntegral
-from torchmetrics_frontier.callbacks import FrontierCallback, figures, thumbnails
+from torchmetrics_frontier.callbacks import FrontierCallback, figures
 from torchmetrics_frontier.callbacks.sampling import Request, Requests
+from torchmetrics_frontier.data import thumbnails
 
 REFERENCE = normal(201, 6, seed=1) + 1
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Protocol, TypeVar
 
+_NAN = "The value is NaN: "
 _WRAPPERS = ("torchmetrics_frontier", "contextlib", "torch", "torchmetrics")
 _LIGHTNING = ("lightning", "pytorch_lightning")
 
@@ -19,7 +20,11 @@ class UnscorableError(Exception):
     """Why the data cannot be scored. All ranks raise it alike, and users get NaN and a warning in its place."""
 
     def __str__(self) -> str:
-        return f"The value is NaN: {self.args[0]}."
+        return f"{_NAN}{self.args[0]}."
+
+    @staticmethod
+    def cause_in(notes: Sequence[str]) -> str:
+        return next((note.removeprefix(_NAN) for note in notes if note.startswith(_NAN)), "its value is NaN.")
 
 
 class Outcome(Protocol):
@@ -67,4 +72,4 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
 
 
-_PACKAGES = {"plot": "matplotlib", "models": "transformers pillow"}
+_PACKAGES = {"plot": "matplotlib", "models": "transformers pillow", "tables": "pandas"}

@@ -1,13 +1,12 @@
 """Adds the metrics to a Lightning run without an edit to the model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU
@@ -25,15 +24,16 @@ from torchmetrics_frontier.callbacks.schedule import (
 from torchmetrics_frontier.callbacks.strategies import Callback, is_a
 from torchmetrics_frontier.callbacks.working_copies import LoaderMetrics, Report, Start
 from torchmetrics_frontier.data.batches import count_samples
+from torchmetrics_frontier.data.conditions import are_labels
+from torchmetrics_frontier.data.extracted import Extracted
 from torchmetrics_frontier.data.fields import batch_has_fields, parts_of, pick, samples_in, untransposed
 from torchmetrics_frontier.data.groups import as_ids
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.gilbo.model import SHARDED_GENERATOR
 from torchmetrics_frontier.metrics.copy_rate import CopyRate
-from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.gilbo import GILBO
-from torchmetrics_frontier.metrics.naming import AnyMetric, by_name
+from torchmetrics_frontier.metrics.naming import AnyMetric, Metrics, by_name, is_ours, listed
 from torchmetrics_frontier.neighbours.training import TrainingSet
 from torchmetrics_frontier.two_sample.evaluation import MIN_ROWS
 
@@ -54,11 +54,12 @@ class FrontierCallback(Callback):
         sample: `sample(module, n)` returns `n` generated samples, or `(samples, latents)` if a metric is `GILBO`.
             It may draw from the global random generators. They are seeded by rank and batch, so each epoch gets the
             same latents, and are put back afterwards.
-        metrics: A metric, a sequence of them, or a dict by name. By default one `FrontierIntegral`, named "fi".
-            One that already holds real rows is compared with those, and not with the loader's.
-        feature: The default metric's extractor.
-        reset_real_features: The default metric's policy. If all metrics keep their real rows, they are extracted
-            only once in each call of the trainer.
+        metrics: A metric, a sequence of them, or a dict by name. Each is an object, any other torchmetrics metric with
+            `update(x, real)`, or one of the names "fi" (the default), "fd", "kid", "prdc", "mauve", "prd" and
+            "frontier". One of ours that already holds real rows is compared with those, and not with the loader's.
+        feature: The extractor of the metrics that are given by name, or are from another package.
+        reset_real_features: Their policy. If all metrics keep their real rows, those are extracted only once in each
+            call of the trainer.
         real: A key, an index or a function that finds the real samples in a batch. By default they are the first
             field of a batch such as (images, labels), or else the whole batch. It also chooses among the fields of a
             `CopyRate`'s training set.
@@ -68,8 +69,8 @@ class FrontierCallback(Callback):
             belong together. The samples that are generated for the batch get the same ids.
         reference: The real samples, in place of the loader's: `Features`, or any source that `Features.extract` takes.
             Each rank extracts its share once. `real`, `condition` and `group` also apply to the fields of a loader or
-            `Dataset`. Any other reference raises an error if `real` changes the samples or a metric would use the
-            conditions.
+            `Dataset`. `Features` bring their own conditions and ids. Any other reference raises an error if `real`
+            changes the samples or a metric would use the conditions.
         num_samples: How many samples to generate over all ranks. By default one for each of the loader's.
         every_n_epochs: Score only every so many validations of a fit. In the others nothing is sampled or sent to the
             loggers, and monitors see the worst possible value.
@@ -81,7 +82,7 @@ class FrontierCallback(Callback):
     def __init__(
         self,
         sample: Callable[[Any, Any], Any],
-        metrics: Metric | Sequence[Metric] | Mapping[str, Metric] | None = None,
+        metrics: Metrics | None = None,
         *,
         feature: Feature | None = None,
         reset_real_features: bool = True,
@@ -97,17 +98,22 @@ class FrontierCallback(Callback):
     ) -> None:
         if not callable(sample):
             raise TypeError(f"`sample` must be a function of the module and a count, got {sample!r}.")
-        if metrics is None:
-            metrics = FrontierIntegral(feature, reset_real_features=reset_real_features)
-        elif feature is not None or not reset_real_features:
-            raise ValueError("`feature` and `reset_real_features` are for the default metric. Give them to `metrics`.")
+        metrics = "fi" if metrics is None else metrics
+        ours = [metric for metric in listed(metrics) if is_ours(metric)]
+        is_unused = len(ours) == len(listed(metrics)) and (feature is not None or not reset_real_features)
+        if is_unused or (feature is not None and any(metric.feature is None for metric in ours)):
+            raise ValueError(
+                "`feature` and `reset_real_features` are for the default metric, and for those that are given by their "
+                "names. Give them to the objects in `metrics` themselves."
+            )
         arguments.optional_callable("condition", condition)
         arguments.optional_callable("group", group)
         self.group = group
         self.sample, self.real, self.condition, self.seed = sample, real, condition, arguments.seed(seed)
         if not isinstance(prefix, str):
             raise TypeError(f"`prefix` must be a string, got {prefix!r}.")
-        self.metrics: dict[str, AnyMetric] = {prefix + name: metric for name, metric in by_name(metrics).items()}
+        named = by_name(metrics, feature, reset_real_features)
+        self.metrics: dict[str, AnyMetric] = {prefix + name: metric for name, metric in named.items()}
         self.num_samples = (
             None if num_samples is None else arguments.integer("num_samples", num_samples, MIN_ROWS, 2**31)
         )
@@ -295,13 +301,19 @@ class FrontierCallback(Callback):
         condition = None if self.condition is None or batch is None else self.condition(batch)
         return condition, None if self.group is None or batch is None else as_ids(self.group(batch), "group")
 
+    def _with_condition_and_ids(self, samples: Any, fields: Any) -> tuple[Any, Any, Tensor | None]:
+        """The conditions that features hold count only if the model is given any."""
+        if isinstance(samples, Extracted) and samples.condition is not None and self.condition is not None:
+            return samples, samples.condition.rows if are_labels(samples.condition.rows) else samples.condition, None
+        return samples, *self._condition_and_ids(fields)
+
     def _first_start(self, trainer: Any, pl_module: Any) -> Start:
         start = Start(self.metrics, self._training_sets, self._have_reference, self._publisher.has_figures(trainer))
         start.to(pl_module.device)
         if self._reference is not None:
             world = next(iter(start.metrics.values())).connect(CPU)
             read = self._reference.batches(_REFERENCE_BATCH_SIZE, self._reference.share_in(world))
-            batches = ((samples, *self._condition_and_ids(fields)) for samples, fields in read)
+            batches = (self._with_condition_and_ids(*batch) for batch in read)
             world.run(lambda: start.add_reference(batches))  # in step, so that a broken file stops all ranks
         return start
 

@@ -104,6 +104,7 @@ def scalars(reports: Mapping[str, Report], metrics: Mapping[str, AnyMetric]) -> 
     for name, report in reports.items():
         if isinstance(report.value, float):
             values[name] = report.value
+        if not isinstance(report.value, tuple):
             values |= {f"{name}_{part}": getattr(report, part) for part in metrics[name].logged_parts}
     return values | {name: values[first] + values[second] for name, (first, second) in _sums(metrics).items()}
 

@@ -9,23 +9,25 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import HALF_DTYPES
-from torchmetrics_frontier.callbacks.thumbnails import Thumbnails
 from torchmetrics_frontier.data.conditions import are_labels
 from torchmetrics_frontier.data.features import Features
 from torchmetrics_frontier.data.frames import rounded
 from torchmetrics_frontier.data.inputs import extract
 from torchmetrics_frontier.data.rows import Rows
+from torchmetrics_frontier.data.thumbnails import Thumbnails
 from torchmetrics_frontier.extractors.images import ImageFeatures
 from torchmetrics_frontier.gilbo.report import GILBOReport
 from torchmetrics_frontier.metrics.gilbo import GILBO
+from torchmetrics_frontier.metrics.guests import ValueReport
 from torchmetrics_frontier.metrics.naming import AnyMetric
 from torchmetrics_frontier.metrics.sided import SidedMetric
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
+from torchmetrics_frontier.neighbours.prdc import PRDCReport
 from torchmetrics_frontier.neighbours.report import CopyReport
 from torchmetrics_frontier.neighbours.training import TrainingSet
 from torchmetrics_frontier.two_sample.report import Example, TwoSampleReport
 
-Report = TwoSampleReport | CopyReport | GILBOReport
+Report = TwoSampleReport | CopyReport | PRDCReport | ValueReport | GILBOReport
 
 
 class Start:
@@ -184,7 +186,7 @@ class Feeder:
         if is_used and metric in self._with_reference and not metric.store.streams["real"].rows.layout.condition:
             raise ValueError(
                 "The generated samples have conditions, but the reference has none to compare them with. Pass a loader "
-                "or `Dataset` with fields as `reference`, or hide labels from the metrics in a dict, as in "
-                '`condition=lambda batch: {"label": batch[1]}`.'
+                "or `Dataset` with fields as `reference`, or `Features` with conditions. Or hide labels in a dict, "
+                'as in `condition=lambda batch: {"label": batch[1]}`.'
             )
         return is_used

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.extracted import Extracted
 from torchmetrics_frontier.data.groups import with_groups
@@ -16,6 +17,8 @@ class Features(Extracted):
 
     Args:
         rows: Rows that you have extracted yourself, as a tensor, array or table of shape (n, ...).
+        condition: An integer or a string as each row's label, or a vector for each. `FrontierIntegral` and
+            `DivergenceFrontier` use them wherever they get these features, and other metrics leave them aside.
         group: An integer or a string for each row, equal for those that belong together, as in `update`.
 
     Example:
@@ -31,6 +34,8 @@ class Features(Extracted):
         feature: Any = None,
         *,
         field: str | int | None = None,
+        condition: Any = None,
+        classes: bool = False,
         group: Any = None,
         batch_size: int = 256,
     ) -> "Features":
@@ -42,11 +47,20 @@ class Features(Extracted):
             feature: A callable or module that maps a batch to rows. With `None` the samples are the features.
             field: The key of the samples in JSON records, in dicts, or among the arrays of a `.npz` file. For items
                 such as (input, target), their index.
+            condition: Each sample's label or vector, or `Features` that were extracted from the conditions.
+            classes: Whether to take a folder's subfolders as the labels.
             group: An integer or a string for each sample, equal for those that belong together.
             batch_size: The most samples that `feature` gets at once.
 
         Returns:
             One row for each sample, in the order of the source.
         """
-        (rows,) = open_source(source, "source", field).extract([feature], batch_size, CPU)
-        return cls.from_rows(with_groups(rows, group, "group"))
+        opened = open_source(source, "source", field)
+        if arguments.flag("classes", classes):
+            if condition is not None:
+                raise ValueError("`classes=True` takes the conditions from the subfolders. Leave out `condition`.")
+            opened.use_classes()
+        (rows,) = opened.extract([feature], batch_size, CPU)
+        features = cls.from_rows(with_groups(rows, group, "group"))
+        features.listing = opened.listing()
+        return features.with_condition(opened.condition if condition is None else condition)

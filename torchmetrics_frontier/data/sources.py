@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import islice, tee
 from pathlib import Path
@@ -19,7 +19,7 @@ from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.arrays import is_table
 from torchmetrics_frontier.data.batches import count_samples, cut, digest, take
-from torchmetrics_frontier.data.extracted import Extracted, holds_features
+from torchmetrics_frontier.data.extracted import Extracted, Listing, as_condition, holds_features
 from torchmetrics_frontier.data.fields import (
     Field,
     batch_has_fields,
@@ -33,7 +33,7 @@ from torchmetrics_frontier.data.fields import (
 )
 from torchmetrics_frontier.data.files import texts
 from torchmetrics_frontier.data.files.arrays import ArrayFile
-from torchmetrics_frontier.data.files.images import ImageFolder
+from torchmetrics_frontier.data.files.images import ImageFolder, listed_image
 from torchmetrics_frontier.data.inputs import Feature, extract
 from torchmetrics_frontier.data.layout import Description
 from torchmetrics_frontier.data.pictures import name_of
@@ -69,6 +69,8 @@ class Source(ABC):
 
     kind: Literal["images", "maybe images", "text", "rows"] = "rows"
     features: Extracted | None = None
+    #: The conditions that come with it.
+    condition: Extracted | None = None
     #: Whether it gives Pillow images.
     holds_pictures = False
 
@@ -85,6 +87,21 @@ class Source(ABC):
     def has_fields(self) -> bool:
         """Whether a field, and so a function of the batch, applies to it."""
         return False
+
+    def use_classes(self) -> None:
+        """Take the subfolders as labels."""
+        if self.condition is None:
+            raise ValueError(f"`{self.name}` has no classes: it is neither a folder nor features that hold some.")
+
+    def listing(self) -> Listing | None:
+        return None if self.features is None else self.features.listing
+
+    def sample_at(self, position: int) -> tuple[str, Any]:
+        """A name for it, and the sample unless that is out of reach."""
+        return f"{self.name}[{position}]", self._sample_at(position)
+
+    def _sample_at(self, position: int) -> Any:
+        return None
 
     def batches(self, size: int, share: Share = WHOLE) -> Iterator[Batch]:
         """With a progress bar, which is never drawn into a file. A loader's batches keep their own size."""
@@ -187,11 +204,38 @@ def open_path(location: str | os.PathLike[str], name: str, fields: Sequence[str]
     return opened
 
 
+class Unreadable(Source):
+    """Stands in for a source that could not be opened, and raises its error once it is read."""
+
+    def __init__(self, name: str, error: ValueError) -> None:
+        super().__init__(name, None)
+        self.error = error
+
+    @classmethod
+    def unless(cls, opening: Callable[[], Source], name: str) -> Source:
+        """A path that does not exist is a typing error, and still raises at once."""
+        try:
+            return opening()
+        except ValueError as error:
+            return cls(name, error)
+
+    def _read(self, size: int, share: Share) -> Iterator[Batch]:
+        raise self.error
+
+
 class _InMemory(Source):
     def __init__(self, samples: Any, name: str) -> None:
         is_sized = hasattr(samples, "__len__") and getattr(samples, "ndim", 1) > 0
         super().__init__(name, count_samples(samples) if is_sized else None)
         self.samples, self.features = samples, samples if isinstance(samples, Extracted) else None
+        self.condition = None if self.features is None else self.features.condition
+
+    def sample_at(self, position: int) -> tuple[str, Any]:
+        return listed_image(listing, position) if (listing := self.listing()) else super().sample_at(position)
+
+    def _sample_at(self, position: int) -> Any:
+        is_indexed = isinstance(self.samples, Sequence) or (hasattr(self.samples, "ndim") and self.samples.ndim > 2)
+        return self.samples[position] if is_indexed else None
 
     def _read(self, size: int, share: Share) -> Iterator[Batch]:
         part = share.of(count_samples(self.samples))
@@ -222,6 +266,20 @@ class _Files(Source):
     def _read(self, size: int, share: Share) -> Iterator[Batch]:
         return map(Batch, self.reader.batches(share.of(len(self.reader)), size))
 
+    def use_classes(self) -> None:
+        if isinstance(self.reader, ImageFolder):
+            self.condition = as_condition(self.reader.classes(), len(self.reader))
+        super().use_classes()
+
+    def listing(self) -> Listing | None:
+        return self.reader.listing() if isinstance(self.reader, ImageFolder) else None
+
+    def sample_at(self, position: int) -> tuple[str, Any]:
+        return self.reader.sample_at(position) if isinstance(self.reader, ImageFolder) else super().sample_at(position)
+
+    def _sample_at(self, position: int) -> Any:
+        return None if self.kind == "rows" else next(self.reader.batches(range(position, position + 1), 1))[0]
+
 
 def _stacked_if_samples(samples: Any) -> Any:
     """A list of vectors or of images. Other tensors may as well be batches, and the door refuses them."""
@@ -243,6 +301,13 @@ class Items(Source):
 
     def has_fields(self) -> bool:
         return any(item_has_fields(item, self.field) for item in islice(self.dataset, 1))
+
+    def _sample_at(self, position: int) -> Any:
+        if self.total is None:
+            return None
+        with seeded(CPU, 0):  # a data set may draw its augmentations
+            item = self.dataset[position]
+        return samples_in(item, self.field) if item_has_fields(item, self.field) else item
 
     def _read(self, size: int, share: Share) -> Iterator[Batch]:
         if self.total is None:

@@ -1,7 +1,7 @@
 """Error bounds of Liu et al. 2021 for n samples a side on k cells, their oracle partition and the choice of k.
 
-A `*_rate` holds only up to an unknown constant. A `*_bound` holds as stated, but is loose. None covers the error of
-quantization, and none is a confidence interval: for that, use a report's `stderr`.
+A `*_rate` holds only up to an unknown constant. A `*_bound` holds as stated, but is loose. None is a confidence
+interval: for that, use a report's `stderr`.
 """
 
 import math
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier.estimation.estimators import Floats, as_counts, as_weights
-from torchmetrics_frontier.estimation.integral import integral_terms
+from torchmetrics_frontier.estimation.regularity import BoundedDivergence, Regular
 
 
 def suggested_num_clusters(n: int) -> int:
@@ -37,32 +37,72 @@ def frontier_error_rate(n: int, k: int, smallest_lambda: float) -> float:
     return plug_in_error_rate(n, k) / arguments.between("smallest_lambda", smallest_lambda, 0, 0.5)
 
 
-def plug_in_error_bound(n: int, k: int) -> float:
-    """(2·ln n + 1)(√(k/n) + k/n): a bound on the plug-in integral's mean absolute error, for any distributions."""
-    return _sampling_error(n, k) * (2 * math.log(n) + 1)
+def plug_in_error_bound(
+    n: int, k: int, *, divergence: BoundedDivergence = "frontier-integral", interpolation: float = 0.0
+) -> float:
+    """(c₁·ln n + c₂)(√(k/n) + k/n): a bound on the plug-in estimate's mean absolute error, for any distributions.
+
+    For the frontier integral, c₁ = 2 and c₂ = 1. Every bound also takes another `divergence` and an `interpolation`, as
+    `f_divergence_from_counts` does, and reads the constants from it.
+
+    Raises:
+        ValueError: If the divergence breaks the paper's assumptions. KL and χ² meet them only with an `interpolation`,
+            and the total variation and the squared Hellinger distance never do.
+
+    Example:
+        >>> round(plug_in_error_bound(10**6, 10, divergence="jensen-shannon"), 3)
+        0.046
+    """
+    return _sampling_error(n, k) * sum(side.at(1 / n) for side in Regular(divergence, interpolation).sides())
 
 
-def distribution_error_bound(p: Any, q: Any, n: int) -> float:
-    """A bound on the plug-in integral's mean absolute error for known distributions `p` and `q`.
+def add_constant_error_bound(
+    n: int, k: int, b: float, *, divergence: BoundedDivergence = "frontier-integral", interpolation: float = 0.0
+) -> float:
+    """(c₁·ln(n/b + k) + c₂)(√(nk) + 2b(k − 1))/(n + bk): likewise for the add-b estimate."""
+    n, k, b = _size("n", n), _size("k", k), arguments.between("b", b)
+    least_mass = min(1 / math.e, b / (n + b * k))
+    steepest = sum(side.at(least_mass) for side in Regular(divergence, interpolation).sides())
+    return steepest * (math.sqrt(n * k) + 2 * b * (k - 1)) / (n + b * k)
 
-    Each side adds (ln n + ½)·Σ√(p(1−p)/n), and Σ(1−p)ⁿ·p·(max(1, ln 1/p) + ½) for the mass that its sample misses.
+
+def distribution_error_bound(
+    p: Any, q: Any, n: int, *, divergence: BoundedDivergence = "frontier-integral", interpolation: float = 0.0
+) -> float:
+    """A bound on the plug-in estimate's mean absolute error for known distributions `p` and `q`.
+
+    For the frontier integral, each side adds (ln n + ½)·Σ√(p(1−p)/n), and Σ(1−p)ⁿ·p·(max(1, ln 1/p) + ½) for the mass
+    that its sample misses.
     """
     n, bound = _size("n", n), 0.0
-    for side in _distributions(p, q):
-        mass = side[side > 0]
-        bound += (math.log(n) + 0.5) * np.sqrt(mass * (1 - mass) / n).sum()
-        bound += ((1 - mass) ** n * mass * (np.maximum(1, -np.log(mass)) + 0.5)).sum()
+    for masses, side in zip(_distributions(p, q), Regular(divergence, interpolation).sides(), strict=True):
+        mass = masses[masses > 0]
+        bound += side.at(1 / n) * np.sqrt(mass * (1 - mass) / n).sum()
+        bound += ((1 - mass) ** n * mass * (side.log_slope * np.maximum(1, -np.log(mass)) + side.slope)).sum()
     return float(bound)
 
 
-def high_probability_error_bound(n: int, k: int, delta: float) -> float:
-    """A bound on the plug-in integral's absolute error that fails with probability at most `delta`.
+def high_probability_error_bound(
+    n: int, k: int, delta: float, *, divergence: BoundedDivergence = "frontier-integral", interpolation: float = 0.0
+) -> float:
+    """A bound on the plug-in estimate's absolute error that fails with probability at most `delta`.
 
-    Moving one sample changes the estimate by at most (1 + ln n)/n, so by McDiarmid's inequality it is within
+    Moving one sample changes the frontier integral by at most (1 + ln n)/n, so by McDiarmid's inequality it is within
     (1 + ln n)·√(ln(2/δ)/n) of its mean, which is within `plug_in_error_bound` of the truth.
     """
-    bias = plug_in_error_bound(n, k)
-    return bias + (1 + math.log(n)) * math.sqrt(math.log(2 / arguments.between("delta", delta, 0, 1)) / n)
+    bias = plug_in_error_bound(n, k, divergence=divergence, interpolation=interpolation)
+    squares = sum((side.at(1 / n) + side.alone) ** 2 for side in Regular(divergence, interpolation).sides())
+    return bias + math.sqrt(squares * math.log(2 / arguments.between("delta", delta, 0, 1)) / (2 * n))
+
+
+def quantization_error_bound(
+    k: int, *, divergence: BoundedDivergence = "frontier-integral", interpolation: float = 0.0
+) -> float:
+    """(f(0) + f*(0))/⌊k/2⌋, with f*(t) = t·f(1/t): the most that the k cells of `oracle_partition` lose.
+
+    It asks only that the divergence be bounded. For the frontier integral, it is 1/⌊k/2⌋.
+    """
+    return sum(Regular(divergence, interpolation).alone) / (arguments.integer("k", k, 2, 2**62) // 2)
 
 
 def expected_missing_mass(p: Any, n: int) -> float:
@@ -71,17 +111,19 @@ def expected_missing_mass(p: Any, n: int) -> float:
     return float((mass * (1 - mass) ** _size("n", n)).sum())
 
 
-def oracle_partition(p: Any, q: Any, k: int) -> Tensor:
-    """For known distributions, a cell in range(k) for each point, such that the integral loses only O(1/k).
+def oracle_partition(
+    p: Any, q: Any, k: int, *, divergence: BoundedDivergence = "frontier-integral", interpolation: float = 0.0
+) -> Tensor:
+    """For known distributions, a cell in range(k) for each point, such that the divergence loses only O(1/k).
 
-    Points with p ≤ q are binned by f(p/q) and the others by f(q/p), each in k/2 equal steps of [0, ½],
-    where f(t) = (t + 1)/2 − t·ln t/(t − 1).
+    Points with p ≤ q are binned by f(p/q) and the others by f*(q/p), each in k/2 equal steps from 0 to the largest
+    value. For the frontier integral, f(t) = f*(t) = (t + 1)/2 − t·ln t/(t − 1).
     """
-    steps = arguments.integer("k", k, 2, 2**62) // 2
+    steps, regular = arguments.integer("k", k, 2, 2**62) // 2, Regular(divergence, interpolation)
     real, fake = _distributions(p, q)
-    larger = np.maximum(real, fake)
-    level = np.divide(integral_terms(real, fake), larger, out=np.zeros_like(larger), where=larger > 0)
-    return torch.from_numpy(np.minimum((2 * steps * level).astype(np.int64), steps - 1) + steps * (real > fake))
+    largest = np.maximum(real, fake) * np.where(real > fake, *regular.alone)
+    level = np.divide(regular.terms(real, fake), largest, out=np.zeros_like(largest), where=largest > 0)
+    return torch.from_numpy((steps * level).astype(np.int64).clip(0, steps - 1) + steps * (real > fake))
 
 
 def _size(name: str, value: int) -> int:

@@ -179,3 +179,14 @@ class PRDScore:
         below = np.searchsorted((q / p)[order], slopes)
         fake_below, real_above = np.r_[0.0, q[order].cumsum()], np.r_[p[order][::-1].cumsum()[::-1], 0.0]
         return np.asarray(fake_below[below] + slopes * real_above[below])
+
+
+#: For each kind of curve, the field and label of the horizontal axis and of the vertical one.
+CURVE_AXES: dict[type, tuple[tuple[str, str], ...]] = {
+    FrontierCurve: (
+        ("diversity_error", "Diversity error: real data that the model misses"),
+        ("quality_error", "Quality error: samples unlike real data"),
+    ),
+    MAUVECurve: (("diversity", "Diversity: exp(−c·KL(P‖R))"), ("quality", "Quality: exp(−c·KL(Q‖R))")),
+    PRDCurve: (("recall", "Diversity (recall)"), ("precision", "Quality (precision)")),
+}

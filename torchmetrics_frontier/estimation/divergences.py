@@ -53,9 +53,11 @@ class FDivergence:
 
     def __call__(self, p: Floats, q: Floats) -> Floats:
         """The divergence along the last axis."""
+        return np.asarray(np.maximum(self.terms(p, q).sum(-1), 0.0))
+
+    def terms(self, p: Floats, q: Floats) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
-            terms = CELL_TERMS[self.f](p, q) if isinstance(self.f, str) else self._terms(p, q)
-        return np.asarray(np.maximum(np.where(p == q, 0.0, terms).sum(-1), 0.0))
+            return np.where(p == q, 0.0, CELL_TERMS[self.f](p, q) if isinstance(self.f, str) else self._terms(p, q))
 
     def frontier(self, p: Floats, q: Floats, lambdas: Floats) -> Floats:
         """D(P‖R) and D(Q‖R) for R = λP + (1 − λ)Q, with shape (2, len(lambdas))."""

@@ -1,6 +1,7 @@
 """The metrics as functions of arrays or counts, and the theory behind them."""
 
 from torchmetrics_frontier.estimation.bounds import (
+    add_constant_error_bound,
     add_constant_error_rate,
     distribution_error_bound,
     expected_missing_mass,
@@ -9,6 +10,7 @@ from torchmetrics_frontier.estimation.bounds import (
     oracle_partition,
     plug_in_error_bound,
     plug_in_error_rate,
+    quantization_error_bound,
     suggested_num_clusters,
 )
 from torchmetrics_frontier.functional.counts import (
@@ -27,9 +29,11 @@ from torchmetrics_frontier.functional.samples import (
     gilbo,
     mauve,
     prd,
+    prdc,
 )
 
 __all__ = [
+    "add_constant_error_bound",
     "add_constant_error_rate",
     "copy_rate",
     "distribution_error_bound",
@@ -51,5 +55,7 @@ __all__ = [
     "plug_in_error_rate",
     "prd",
     "prd_from_counts",
+    "prdc",
+    "quantization_error_bound",
     "suggested_num_clusters",
 ]

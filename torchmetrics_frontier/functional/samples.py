@@ -15,7 +15,8 @@ from torchmetrics_frontier.data.conditions import extract_conditions, with_condi
 from torchmetrics_frontier.data.groups import with_groups
 from torchmetrics_frontier.data.inputs import Feature, as_pairs
 from torchmetrics_frontier.data.rows import Rows
-from torchmetrics_frontier.data.sources import as_rows
+from torchmetrics_frontier.data.sample_sets import SIDES
+from torchmetrics_frontier.data.sources import Source, as_rows, open_source
 from torchmetrics_frontier.estimation.curves import (
     Divergence,
     FrontierCurve,
@@ -34,6 +35,7 @@ from torchmetrics_frontier.gilbo.pipeline import estimate
 from torchmetrics_frontier.gilbo.priors import PriorOption
 from torchmetrics_frontier.gilbo.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
 from torchmetrics_frontier.neighbours.copies import find_copies
+from torchmetrics_frontier.neighbours.prdc import MOST_NEIGHBOURS, find_overlap
 from torchmetrics_frontier.two_sample.measure import Measure
 from torchmetrics_frontier.two_sample.presets import Count, FrontierPreset, MAUVEPreset, PRDPreset, QuantizerOption
 
@@ -81,7 +83,8 @@ def frontier_integral(
         tensor(0.3069, dtype=torch.float64)
     """
     measure = Measure(FrontierPreset(num_clusters, quantizer, num_runs, seed, blur), IntegralScore(estimator))
-    conditions = read_conditions(real_condition, fake_condition, condition_feature, batch_size)
+    real, fake = open_source(real, "real"), open_source(fake, "fake")
+    conditions = read_conditions([(real, real_condition), (fake, fake_condition)], condition_feature, batch_size)
     groups = {"real": real_group, "fake": fake_group}
     return cast(Tensor, value_of(measure, real, fake, feature, batch_size, groups, conditions))
 
@@ -133,7 +136,8 @@ def divergence_frontier(
     """
     score = FrontierScore(estimator, lambdas, divergence, summary)
     measure = Measure(FrontierPreset(num_clusters, quantizer, num_runs, seed, blur), score)
-    conditions = read_conditions(real_condition, fake_condition, condition_feature, batch_size)
+    real, fake = open_source(real, "real"), open_source(fake, "fake")
+    conditions = read_conditions([(real, real_condition), (fake, fake_condition)], condition_feature, batch_size)
     groups = {"real": real_group, "fake": fake_group}
     return cast("Tensor | FrontierCurve", value_of(measure, real, fake, feature, batch_size, groups, conditions))
 
@@ -232,6 +236,37 @@ def prd(
 
 
 @untraced
+def prdc(
+    real: Any, fake: Any, *, feature: Feature | None = None, num_neighbours: int = 5, batch_size: int = 256
+) -> dict[str, Tensor]:
+    """Precision, recall, density and coverage, by the balls that reach from each row to its k-th nearest neighbour.
+
+    `real` and `fake` have shape (n, ...) and (m, ...), or are any source that `Features.extract` takes. `feature` is
+    applied in batches of `batch_size`. `PRDC` defines the four values.
+
+    Returns:
+        A scalar for each of "precision", "recall", "density" and "coverage". Higher is better.
+
+    Raises:
+        ValueError: If an option is out of range, or the sides differ in width.
+        TypeError: If an option or the samples have the wrong type.
+
+    References:
+        Naeem et al., Reliable Fidelity and Diversity Metrics for Generative Models, ICML 2020.
+
+    Example:
+        >>> import torch
+        >>> prdc(torch.arange(100.0), torch.arange(50.0))["coverage"]
+        tensor(0.5200, dtype=torch.float64)
+    """
+    count = arguments.integer("num_neighbours", num_neighbours, 1, MOST_NEIGHBOURS)
+    rows = {"real": as_rows(real, "real", feature, batch_size), "fake": as_rows(fake, "fake", feature, batch_size)}
+    device = rows["real"].device
+    overlap = fit_alone(lambda sets, world: find_overlap(sets, count, world), rows, device)
+    return {part: as_output(value, device) for part, value in overlap.report.value.items()}
+
+
+@untraced
 def copy_rate(
     real: Any, fake: Any, *, train: Any, feature: Feature | None = None, seed: int = 0, batch_size: int = 256
 ) -> Tensor:
@@ -307,10 +342,11 @@ def gilbo(
     return as_output(bound.value, device)
 
 
-def read_conditions(real: Any, fake: Any, feature: Feature | None, batch_size: int) -> dict[str, Rows]:
-    """By side, those that are given."""
+def read_conditions(sides: list[tuple[Source, Any]], feature: Feature | None, batch_size: int) -> dict[str, Rows]:
+    """By side, those that are given, or else those that its source holds."""
     arguments.optional_callable("condition_feature", feature)
-    given = {side: condition for side, condition in (("real", real), ("fake", fake)) if condition is not None}
+    found = {side: source.condition if own is None else own for side, (source, own) in zip(SIDES, sides, strict=True)}
+    given = {side: condition for side, condition in found.items() if condition is not None}
     if feature is None:
         return {side: extract_conditions(condition, None, f"{side}_condition") for side, condition in given.items()}
     return {side: as_rows(condition, f"{side}_condition", feature, batch_size) for side, condition in given.items()}

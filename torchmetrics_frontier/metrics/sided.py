@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.exceptions import Fit
 from torchmetrics_frontier.data.conditions import extract_conditions, with_conditions
+from torchmetrics_frontier.data.extracted import Extracted
 from torchmetrics_frontier.data.groups import with_groups
 from torchmetrics_frontier.data.inputs import Feature, extract
 from torchmetrics_frontier.data.layout import Layout, common_layout
@@ -46,10 +47,16 @@ class SidedMetric(RowMetric[Fit]):
             )
         if condition is not None:
             self._require_conditions_allowed()
+        elif isinstance(samples, Extracted) and self.takes_conditions:
+            condition = samples.condition
         rows = with_groups(extract(samples, self.feature, "samples"), group, "group")
         if condition is not None:
             rows = with_conditions(rows, extract_conditions(condition, self.condition_feature, "condition"))
         self._append({"real" if real else "fake": rows})
+
+    def storage_settings(self) -> tuple[object, ...]:
+        # Only some members of a collection keep the conditions that features bring.
+        return *super().storage_settings(), any(stream.rows.layout.condition for stream in self.store.streams.values())
 
     def _require_conditions_allowed(self) -> None:
         if not self.takes_conditions:

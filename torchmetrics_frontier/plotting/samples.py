@@ -1,6 +1,7 @@
 """Galleries of the samples that a report points to."""
 
 import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from torchmetrics_frontier.data.fields import item_has_fields, samples_in
 from torchmetrics_frontier.data.pictures import is_pil, pixels_of
 from torchmetrics_frontier.neighbours.report import CopyReport
+from torchmetrics_frontier.plotting.canvas import drawable, legible
 from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 
@@ -75,6 +77,17 @@ def plot_copies(report: CopyReport, train: Any, fake: Any, *, rank: int = 0) -> 
     return figure, axes
 
 
+def plot_named(rows: Mapping[str, Sequence[tuple[str, Any]]]) -> tuple[Figure, Any]:
+    """Rows of samples, each under its name."""
+    figure = plt.figure(figsize=(10, 1.5 * len(rows)), layout="constrained")
+    axes = gallery(figure, [(label, [sample for _, sample in row]) for label, row in rows.items()])
+    for own_axes, row in zip(axes, rows.values(), strict=True):
+        names, fonts = legible([name for name, _ in row], longest=18)
+        for ax, name in zip(own_axes, names, strict=False):
+            ax.set_title(name, fontsize=7, fontfamily=fonts, parse_math=False)
+    return figure, axes
+
+
 def gallery(figure: Any, rows: list[tuple[str, list[Any]]]) -> Any:
     rows = [(label, [samples_in(item) if item_has_fields(item) else item for item in row]) for label, row in rows]
     has_text = any(isinstance(sample, str) for _, samples in rows for sample in samples)
@@ -90,7 +103,8 @@ def gallery(figure: Any, rows: list[tuple[str, list[Any]]]) -> Any:
 
 def _show(ax: Axes, sample: Any) -> None:
     if isinstance(sample, str):
-        ax.text(0, 0.5, textwrap.fill(sample, 46, max_lines=6), fontsize=7, va="center", parse_math=False)
+        (text,), fonts = drawable([textwrap.fill(sample, 46, max_lines=6)])
+        ax.text(0, 0.5, text, fontsize=7, fontfamily=fonts, va="center", parse_math=False)
         return
     image = torch.as_tensor(pixels_of(sample) if is_pil(sample) else sample).detach().float().cpu()
     if image.ndim < 2:

@@ -11,29 +11,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
-from torchmetrics_frontier.neighbours.report import CopyReport
-from torchmetrics_frontier.plotting.canvas import Plot, as_text, axes_or_new
+from torchmetrics_frontier.estimation.curves import CURVE_AXES
+from torchmetrics_frontier.plotting.canvas import Plot, as_text, axes_or_new, legible
 from torchmetrics_frontier.quantizers.learned.blur import DEVIATIONS
 from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 _MOST_LABELLED = 30
-#: For each kind of curve, the field and label of the horizontal axis and of the vertical one.
-_CURVE_AXES = {
-    FrontierCurve: (
-        ("diversity_error", "Diversity error: real data that the model misses"),
-        ("quality_error", "Quality error: samples unlike real data"),
-    ),
-    MAUVECurve: (("diversity", "Diversity: exp(−c·KL(P‖R))"), ("quality", "Quality: exp(−c·KL(Q‖R))")),
-    PRDCurve: (("recall", "Diversity (recall)"), ("precision", "Quality (precision)")),
-}
 
 
 def plot_results(results: Any, name: str, higher_is_better: bool | None, ax: Axes | None = None) -> Plot:
     """Scalars in order, with a band of two standard errors where they are reports that have one, or else curves."""
     labelled = _labelled(results)
     values = [getattr(result, "value", result) for result in labelled.values()]
-    if type(values[0]) in _CURVE_AXES:
+    if type(values[0]) in CURVE_AXES:
         return plot_curves(results, ax)
     ax = axes_or_new(ax)
     heights = np.array([float(value) for value in values])
@@ -62,11 +52,11 @@ def plot_curves(curves: Any, ax: Axes | None = None, *, coarse: bool = False) ->
     ax, labelled = axes_or_new(ax), _labelled(curves)
     for label, item in labelled.items():
         curve = getattr(item, "coarse_curve", None) if coarse else getattr(item, "curve", item)
-        if type(curve) not in _CURVE_AXES:
+        if type(curve) not in CURVE_AXES:
             raise TypeError(
                 f"Expected {'reports' if coarse else 'curves or their reports'}, got {type(item).__name__}."
             )
-        (x, x_label), (y, y_label) = _CURVE_AXES[type(curve)]
+        (x, x_label), (y, y_label) = CURVE_AXES[type(curve)]
         style = "--" if coarse else "-"
         ax.plot(getattr(curve, x).cpu(), getattr(curve, y).cpu(), style, label=as_text(label))
         ax.set(xlabel=x_label, ylabel=y_label)
@@ -98,23 +88,28 @@ def plot_by_blur(reports: Any, ax: Axes | None = None) -> Plot:
     return ax.figure, ax
 
 
-def plot_models(reports: Mapping[str, TwoSampleReport | CopyReport], higher_is_better: bool) -> tuple[Figure, Any]:
-    """Models' values from the top down, beside their curves in the same colours."""
-    height = max(4.0, 1 + 0.35 * len(reports))
-    figure = plt.figure(figsize=(11, height), layout="constrained")
-    values, curves = axes = figure.subplots(1, 2)
-    for place, report in enumerate(reports.values()):
-        error = 2 * report.stderr if hasattr(report, "stderr") else None
-        values.errorbar(np.array(report.value), place, xerr=error, fmt="o", capsize=4)
-    names = [as_text(textwrap.fill(str(name), 32)) for name in reports]
-    values.set_yticks(range(len(reports)), names)
-    values.set_ylim(len(reports) - 0.5, -0.5)
-    direction, band = "higher" if higher_is_better else "lower", "" if error is None else ", ± 2 standard errors"
-    values.set_xlabel(f"{getattr(report, 'name', 'CopyRate')} ({direction} is better){band}")
-    if isinstance(report, TwoSampleReport):
-        plot_curves_and_coarse(reports, curves)
-    else:
-        curves.set_axis_off()
+def plot_models(reports: Mapping[str, Any], higher_is_better: bool, copy_rates: Sequence[float]) -> tuple[Figure, Any]:
+    """Models' values from the top down, beside their curves in the same colours. A copy rate above 0 is named."""
+    names, fonts = legible(reports)
+    wrapped = [textwrap.fill(name, 28) for name in names]
+    with plt.rc_context({"font.family": fonts}):
+        figure = plt.figure(figsize=(11, max(4.0, 1 + 0.5 * len(reports))), layout="constrained")
+        values, curves = axes = figure.subplots(1, 2)
+        for place, report in enumerate(reports.values()):
+            error = 2 * report.stderr if hasattr(report, "stderr") else None
+            values.errorbar(np.array(report.value), place, xerr=error, fmt="o", capsize=4)
+        labels = (
+            as_text(name) + (f"\n({rate:.0%} copies)" if rate else "")
+            for name, rate in zip(wrapped, copy_rates, strict=True)
+        )
+        values.set_yticks(range(len(reports)), labels, fontfamily=fonts)
+        values.set_ylim(len(reports) - 0.5, -0.5)
+        direction, band = "higher" if higher_is_better else "lower", "" if error is None else ", ± 2 standard errors"
+        values.set_xlabel(f"{getattr(report, 'name', 'CopyRate')} ({direction} is better){band}")
+        if isinstance(report, TwoSampleReport):
+            plot_curves_and_coarse(dict(zip(wrapped, reports.values(), strict=True)), curves)
+        else:
+            curves.set_axis_off()
     return figure, axes
 
 
@@ -146,9 +141,9 @@ def plot_classes(report: TwoSampleReport, ax: Axes | None = None) -> Plot:
 
 
 def _labelled(items: Any) -> Mapping[Any, Any]:
-    if type(items) in _CURVE_AXES and items[0].ndim == 2:  # stacked by `MetricTracker`
+    if type(items) in CURVE_AXES and items[0].ndim == 2:  # stacked by `MetricTracker`
         items = [type(items)(*columns) for columns in zip(*items, strict=True)]
-    is_several = type(items) not in _CURVE_AXES and (isinstance(items, Sequence) or getattr(items, "ndim", 0) > 0)
+    is_several = type(items) not in CURVE_AXES and (isinstance(items, Sequence) or getattr(items, "ndim", 0) > 0)
     labelled = items if isinstance(items, Mapping) else dict(enumerate(items)) if is_several else {None: items}
     if not labelled:
         raise ValueError("There is nothing to plot: `val` is empty.")

@@ -36,7 +36,7 @@ class ClassResult:
     num_fake: int
 
 
-def by_class(evaluation: Evaluation, world: World) -> dict[int, ClassResult]:
+def by_class(evaluation: Evaluation, world: World) -> dict[int | str, ClassResult]:
     """By label, worst first. Every rank must call it."""
     classes = evaluation.classes
     if classes is None:

@@ -67,7 +67,8 @@ class TwoSampleReport(Report):
         excess_cells: The cells where it most has too much.
         least_realistic: The eight distinct fake rows with the lowest estimate of ln p/q, worst first.
         least_covered: The eight distinct real rows with the highest.
-        classes: If the conditions are labels, each class's own frontier integral by its label, worst first.
+        classes: If the conditions are labels, each class's own frontier integral by its label, worst first. In
+            `compare`, a class that has a name goes by that.
         real_counts: The first run's counts, without the cells that are empty on both sides.
         fake_counts: Likewise for the fake rows.
         curve: The metric's curve, also when `value` is a scalar.
@@ -94,7 +95,7 @@ class TwoSampleReport(Report):
     excess_cells: tuple[Cell, ...] = field(repr=False)
     least_realistic: tuple[Example, ...] = field(repr=False)
     least_covered: tuple[Example, ...] = field(repr=False)
-    classes: dict[int, ClassResult] = field(repr=False, hash=False)
+    classes: dict[int | str, ClassResult] = field(repr=False, hash=False)
     real_counts: tuple[int, ...] = field(repr=False)
     fake_counts: tuple[int, ...] = field(repr=False)
     curve: Curve = field(repr=False, compare=False)

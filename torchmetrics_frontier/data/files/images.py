@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from torchmetrics_frontier._runtime.exceptions import needs_extra
 from torchmetrics_frontier._runtime.threads import map_ahead, one_ahead
+from torchmetrics_frontier.data.extracted import Listing
 from torchmetrics_frontier.data.pictures import Pictures
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
@@ -23,6 +24,7 @@ class ImageFolder:
     """The images in a folder and all below it, in the order of their paths. Hidden files and folders are skipped."""
 
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.paths = sorted(_image_paths(folder), key=lambda path: path.split(os.sep))
         if not self.paths:
             raise ValueError(f"{folder} holds no images. Their names must end in {', '.join(SUFFIXES)}.")
@@ -30,12 +32,38 @@ class ImageFolder:
     def __len__(self) -> int:
         return len(self.paths)
 
+    def listing(self) -> Listing:
+        return Listing(str(self.folder), [(self._name(path), os.path.getsize(path)) for path in self.paths])
+
+    def classes(self) -> list[str]:
+        """Each image's subfolder."""
+        names = [self._name(path).split("/") for path in self.paths]
+        if loose := [parts[0] for parts in names if len(parts) == 1]:
+            raise ValueError(f"Classes are the subfolders of {self.folder}, but {loose[0]} is in none.")
+        return [parts[0] for parts in names]
+
+    def sample_at(self, position: int) -> tuple[str, Any]:
+        return self._name(self.paths[position]), _decode(_open(self.paths[position]))
+
+    def _name(self, path: str) -> str:
+        return Path(path).relative_to(self.folder).as_posix()
+
     def batches(self, part: range, size: int) -> Iterator[Pictures]:
         """The next batch is decoded in threads while the last one is used."""
         threads = min(_MOST_THREADS, os.cpu_count() or 1)
         opened = map(_open, self.paths[part.start : part.stop])
         images = map_ahead(_decode, opened, threads, lambda image: image.width * image.height <= _QUICK_PIXELS)
         return one_ahead(_in_batches(images, size))
+
+
+def listed_image(listing: Listing, position: int) -> tuple[str, Any]:
+    """Its name, and the image if that file is still there."""
+    name, size = listing.files[position]
+    path = os.path.join(listing.folder, name)
+    with suppress(OSError, ValueError, ModuleNotFoundError):
+        if os.path.getsize(path) == size:
+            return name, _decode(_open(path))
+    return name, None
 
 
 def _in_batches(images: Iterator[Any], size: int) -> Iterator[Pictures]:

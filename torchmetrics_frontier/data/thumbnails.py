@@ -1,4 +1,4 @@
-"""Small copies of an epoch's images, since only its end tells which of them are worth showing."""
+"""Small copies of images, for figures and pages."""
 
 from typing import Any
 
@@ -16,9 +16,9 @@ _MAX_BYTES = 2**27
 
 
 class Thumbnails:
-    """By position, on the CPU. If any sample is not an image, there are none.
+    """An epoch's, by position and on the CPU, since only its end tells which of them are worth showing.
 
-    Shape (n, H, W) may as well hold series, so it counts only if the samples are known to be images.
+    If any sample is not an image, there are none.
     """
 
     def __init__(self, are_images: bool) -> None:
@@ -29,9 +29,9 @@ class Thumbnails:
         if self._images is None:
             return
         batches = (
-            [self._as_images(item, 1) for item in samples]
+            [_as_images(item, 1, self._are_images) for item in samples]
             if isinstance(samples, list | tuple)
-            else [self._as_images(samples, 0)]
+            else [_as_images(samples, 0, self._are_images)]
         )
         for batch in batches:
             if batch is None:
@@ -48,23 +48,34 @@ class Thumbnails:
     def at(self, position: int) -> np.ndarray[Any, Any] | None:
         return self._images[position].numpy() if self._images else None
 
-    def _as_images(self, samples: Any, missing_axes: int) -> Tensor | None:
-        if is_pil(samples):
-            return pixels_of(samples)[None]
-        if not (isinstance(samples, Tensor) or is_numeric_array(samples)) or samples.ndim + missing_axes < 3:
-            return None
-        if isinstance(samples, Tensor) and samples.is_complex():
-            return None
-        batch = as_batch(samples[(None,) * missing_axes], "`samples`")
-        batch = batch[:, None] if batch.ndim == 3 and self._are_images else batch
-        return batch if batch.ndim == 4 and batch.shape[1] in (1, 3) and min(batch.shape[2:]) > 1 else None
+
+def thumbnail(sample: Any, side: int, is_image: bool) -> np.ndarray[Any, Any] | None:
+    """Bytes in shape (channels, H, W), if the sample is an image."""
+    if (batch := _as_images(sample, 1, is_image)) is None:
+        return None
+    small = _shrunk(batch.cpu(), side, antialias=True)
+    return (small.round().byte() if batch.dtype == torch.uint8 else _in_8_bits(small))[0].numpy()
 
 
-def _shrunk(images: Tensor, side: int) -> Tensor:
-    """On their device, and from four pixels each: reading all could take as long as a GPU's extraction."""
+def _as_images(samples: Any, missing_axes: int, are_images: bool) -> Tensor | None:
+    """Shape (n, H, W) may as well hold series, so it counts only if the samples are known to be images."""
+    if is_pil(samples):
+        return pixels_of(samples)[None]
+    if not (isinstance(samples, Tensor) or is_numeric_array(samples)) or samples.ndim + missing_axes < 3:
+        return None
+    if isinstance(samples, Tensor) and samples.is_complex():
+        return None
+    batch = as_batch(samples[(None,) * missing_axes], "`samples`")
+    batch = batch[:, None] if batch.ndim == 3 and are_images else batch
+    return batch if batch.ndim == 4 and batch.shape[1] in (1, 3) and min(batch.shape[2:]) > 1 else None
+
+
+def _shrunk(images: Tensor, side: int, antialias: bool = False) -> Tensor:
+    """On their device, and by default from four pixels each: reading all could take as long as a GPU's extraction."""
     height, width = images.shape[-2:]
     factor = min(1.0, side / max(height, width))
-    return interpolate(images.float(), (max(1, round(factor * height)), max(1, round(factor * width))), mode="bilinear")
+    size = max(1, round(factor * height)), max(1, round(factor * width))
+    return interpolate(images.float(), size, mode="bilinear", antialias=antialias)
 
 
 def _in_8_bits(images: Tensor) -> Tensor:

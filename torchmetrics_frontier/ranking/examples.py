@@ -1,0 +1,66 @@
+"""The samples that a model's reports point to, kept small enough for a page."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from torchmetrics_frontier.data.sources import Source
+from torchmetrics_frontier.data.thumbnails import thumbnail
+from torchmetrics_frontier.neighbours.report import CopyReport
+from torchmetrics_frontier.two_sample.report import TwoSampleReport
+
+#: Even pictures of noise then keep six models' page under 5 MB.
+_LONGEST_SIDE = 112
+_MOST_CHARACTERS = 600
+
+
+class Exhibit(NamedTuple):
+    """`shown` is a text, bytes in shape (channels, H, W), or `None` if the sample is neither or is out of reach."""
+
+    name: str
+    shown: Any
+
+    @classmethod
+    def of(cls, source: Source, position: int) -> "Exhibit":
+        name, sample = source.sample_at(position)
+        if isinstance(sample, str):
+            return cls(name, sample if len(sample) <= _MOST_CHARACTERS else f"{sample[:_MOST_CHARACTERS]}…")
+        return cls(name, thumbnail(sample, _LONGEST_SIDE, source.kind == "images"))
+
+
+class Copy(NamedTuple):
+    fake: Exhibit
+    train: Exhibit
+    ratio: float
+
+
+class Examples(NamedTuple):
+    """The least covered real samples, the least realistic fakes, and the fakes closest to the training set."""
+
+    missed: tuple[Exhibit, ...] = ()
+    invented: tuple[Exhibit, ...] = ()
+    copied: tuple[Copy, ...] = ()
+
+    @classmethod
+    def of(cls, reports: Iterable[Any], real: Source, fake: Source, train: Source | None) -> "Examples":
+        """From the first report that has any of a kind."""
+        examples = cls()
+        for report in reports:
+            if isinstance(report, TwoSampleReport) and not examples.missed:
+                examples = examples._replace(
+                    missed=tuple(Exhibit.of(real, position) for _, position in report.least_covered),
+                    invented=tuple(Exhibit.of(fake, position) for _, position in report.least_realistic),
+                )
+            elif isinstance(report, CopyReport) and train is not None and not examples.copied:
+                copies = (
+                    Copy(Exhibit.of(fake, pair.fake.position), Exhibit.of(train, pair.train), pair.ratio)
+                    for pair in report.closest_pairs
+                )
+                examples = examples._replace(copied=tuple(copies))
+        return examples
+
+    def names(self) -> dict[str, Any]:
+        return {
+            "missed": [exhibit.name for exhibit in self.missed],
+            "invented": [exhibit.name for exhibit in self.invented],
+            "copied": [{"fake": fake.name, "train": train.name, "ratio": ratio} for fake, train, ratio in self.copied],
+        }
