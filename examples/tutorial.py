@@ -3,14 +3,17 @@
 It needs Lightning 2.6 for the averaged weights, and TensorBoard.
 """
 
+from pathlib import Path
+
 import pytorch_lightning as pl
 import torch
 from fashion_mnist import images, labels
 from flow import Components, Flow
+from PIL import Image
 from torch.optim.swa_utils import get_ema_avg_fn
 from torch.utils.data import DataLoader, TensorDataset
 
-from torchmetrics_frontier import PRD, FrontierIntegral, compare, plotting
+from torchmetrics_frontier import FrontierIntegral, compare, plotting
 from torchmetrics_frontier.callbacks import FrontierCallback
 
 TRAIN_SIZE, SIZE, EPOCHS, OUTPUT = 60_000, 5000, 40, "outputs/tutorial"
@@ -43,7 +46,7 @@ def samples(guidance):
 
 
 models = {f"guidance {scale}": samples(scale) for scale in (0.0, 0.8, 1.0, 1.2, 1.5, 3.0)}
-table = compare(test_images, models, feature=components, metrics=[FrontierIntegral(), PRD()], train=train_images)
+table = compare(test_images, models, feature=components, metrics=["fi", "fd", "prdc"], train=train_images)
 print(table)
 print(table.difference("guidance 1.0", "guidance 1.2"))
 table.plot()[0].savefig(f"{OUTPUT}/guidance.png")
@@ -55,3 +58,10 @@ metric = FrontierIntegral(components)
 metric.update(test_images, real=True, condition=test_classes)
 metric.update(models["guidance 0.0"], real=False, condition=test_classes)
 print(f"{metric.compute():.3f}")
+
+folders = {"real": test_images, **{f"guidance_{scale}": models[f"guidance {scale}"] for scale in (1.0, 1.5, 3.0)}}
+for name, batch in folders.items():
+    for index, (image, label) in enumerate(zip(batch[:1000], test_classes[:1000], strict=True)):
+        folder = Path(OUTPUT, name, str(int(label)))
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((255 * image[0].clamp(0, 1)).round().byte().numpy()).save(folder / f"{index:04}.png")

@@ -112,10 +112,12 @@ for name in [name for name in sys.modules if name.startswith("torchvision")]:
 
 
 @pytest.mark.hub
-def test_the_inception_snippet_runs(tmp_path):
+def test_the_inception_snippets_run(tmp_path):
     subprocess.check_call([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", tmp_path, "torch-fidelity"])
     (code,) = snippets(ROOT / "docs/features.md", "inception")
-    program = f"{INCEPTION_SETUP}{code}print(tuple(metric.metric_state['real'][0].shape))"
+    (of_fid,) = snippets(ROOT / "docs/comparing.md", "inception")
+    of_fid += "assert list(table.reports['ours']) == ['fd', 'kid']\n"
+    program = f"{INCEPTION_SETUP}{of_fid}{code}print(tuple(metric.metric_state['real'][0].shape))"
     output = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert output.strip() == b"(2, 2048)"
 

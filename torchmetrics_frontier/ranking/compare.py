@@ -11,6 +11,7 @@ from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.exceptions import UnscorableError, warn
 from torchmetrics_frontier._runtime.isolation import plain_float32, untraced
 from torchmetrics_frontier.data.inputs import Feature
+from torchmetrics_frontier.data.layout import NO_EXTRACTOR
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sources import Source, Unreadable, open_source
 from torchmetrics_frontier.metrics.copy_rate import CopyRate
@@ -199,6 +200,7 @@ def _comparison(scorer: Scorer, real: _Run, runs: Mapping[str, list[_Run]]) -> C
         said = (note for run in scores for notes in run.notes.values() for note in notes)
         warnings += [f"`{model}`: {note}" for note in dict.fromkeys(said)]
     warn(warnings)
+    origin = next(iter(real.side.rows.values())).layout.extractor
     return Comparison(
         reports,
         by_run,
@@ -207,7 +209,7 @@ def _comparison(scorer: Scorer, real: _Run, runs: Mapping[str, list[_Run]]) -> C
         {name: metric.higher_is_better for name, metric in scorer.metrics.items()},
         integrals,
         examples,
-        f"Rows from {next(iter(real.side.rows.values())).layout.extractor}.",
+        "The rows are taken as they were given." if origin == NO_EXTRACTOR else f"The rows are from {origin}.",
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torchmetrics_frontier.data.sources import Source
 from torchmetrics_frontier.data.thumbnails import thumbnail
 from torchmetrics_frontier.neighbours.report import CopyReport
-from torchmetrics_frontier.two_sample.report import TwoSampleReport
+from torchmetrics_frontier.two_sample.report import FrontierIntegralReport, TwoSampleReport
 
 #: Even pictures of noise then keep six models' page under 5 MB.
 _LONGEST_SIDE = 112
@@ -42,9 +42,9 @@ class Examples(NamedTuple):
 
     @classmethod
     def of(cls, reports: Iterable[Any], real: Source, fake: Source, train: Source | None) -> "Examples":
-        """From the first report that has any of a kind."""
+        """From the first report that has any of a kind. A frontier integral judges single rows best."""
         examples = cls()
-        for report in reports:
+        for report in sorted(reports, key=lambda report: not isinstance(report, FrontierIntegralReport)):
             if isinstance(report, TwoSampleReport) and not examples.missed:
                 examples = examples._replace(
                     missed=tuple(Exhibit.of(real, position) for _, position in report.least_covered),

@@ -13,6 +13,7 @@ from torchmetrics_frontier.estimation.curves import CURVE_AXES
 from torchmetrics_frontier.quantizers.learned.blur import DEVIATIONS
 from torchmetrics_frontier.ranking.columns import Sheet
 from torchmetrics_frontier.ranking.examples import Examples
+from torchmetrics_frontier.two_sample.findings import NOTHING
 from torchmetrics_frontier.two_sample.report import TwoSampleReport
 
 _NUM_CLASSES, _MOST_POINTS, _JPEG_QUALITY = 5, 200, 85
@@ -46,7 +47,7 @@ class Chart(NamedTuple):
 
 
 def render(sheet: Sheet, reports: Sequence[TwoSampleReport | None], examples: Sequence[Examples], origin: str) -> str:
-    """By the sheet's rows, the `reports` of the first two-sample metric and the `examples`."""
+    """By the sheet's rows, the `reports` whose verdicts and curves are shown, and the `examples`."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -73,6 +74,7 @@ def render(sheet: Sheet, reports: Sequence[TwoSampleReport | None], examples: Se
         classes=classes,
         examples=examples,
         origin=origin,
+        nothing_found=NOTHING,
     )
 
 

@@ -141,7 +141,9 @@ class Comparison:
             The page.
         """
         models = self._in_order()
-        reports = [self._first(model, TwoSampleReport) for model in models]
+        reports = [
+            self._first(model, FrontierIntegralReport) or self._first(model, TwoSampleReport) for model in models
+        ]
         text = page.render(self._sheet(), reports, [self._examples[model] for model in models], self.origin)
         if path is not None:
             (target := Path(path).expanduser()).parent.mkdir(parents=True, exist_ok=True)
