@@ -7,7 +7,7 @@ BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks
 # Small tests gain nothing from threads, so each process gets one.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-statistical test-models test-oldest docs lint bench bench-extraction bench-gpu bench-interfaces bench-scaling bench-gilbo bench-sensitivity bench-copies studies
+.PHONY: demo test test-statistical test-models test-oldest docs lint bench bench-extraction bench-gpu bench-interfaces bench-scaling bench-gilbo bench-sensitivity bench-copies bench-tables studies
 
 demo: $(VENV)/with-plot
 	$(BIN)/python examples/digits_vae.py $(ARGS)
@@ -62,6 +62,11 @@ bench-sensitivity: $(VENV)/with-bench
 
 bench-copies: $(VENV)/with-bench
 	$(BENCH).copies $(ARGS)
+
+# The peers hold pandas back, so they get an environment of their own.
+bench-tables:
+	$(MAKE) .venv-tables/with-bench-tables VENV=.venv-tables
+	.venv-tables/bin/python -m benchmarks.tables $(ARGS)
 
 studies: $(VENV)/with-plot
 	$(BIN)/python -m benchmarks.accuracy

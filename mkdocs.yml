@@ -57,6 +57,7 @@ nav:
       - Choosing and reading: guide.md
       - Comparing models: comparing.md
       - Conditions and copies: conditions-and-copies.md
+      - Findings in words: explaining.md
       - Rows that belong together: groups.md
       - Features: features.md
       - Lightning: lightning.md

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from torchmetrics_frontier._runtime.exceptions import FrontierWarning
     from torchmetrics_frontier.data.features import Features
     from torchmetrics_frontier.estimation.divergences import Renyi
+    from torchmetrics_frontier.explaining.explain import explain
     from torchmetrics_frontier.metrics.copy_rate import CopyRate
     from torchmetrics_frontier.metrics.divergence_frontier import DivergenceFrontier
     from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
@@ -32,6 +33,7 @@ __all__ = [
     "Renyi",
     "Runs",
     "compare",
+    "explain",
     "extractors",
     "functional",
     "reports",
@@ -50,6 +52,7 @@ _HOMES = {
     "Renyi": "estimation.divergences",
     "Runs": "ranking.runs",
     "compare": "ranking.compare",
+    "explain": "explaining.explain",
 }
 
 

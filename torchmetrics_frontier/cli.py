@@ -22,6 +22,7 @@ from torchmetrics_frontier.data.sources import Source, Unreadable, open_path
 from torchmetrics_frontier.extractors.base import Precision
 from torchmetrics_frontier.extractors.images import DEFAULT_IMAGE_MODEL, ImageFeatures
 from torchmetrics_frontier.extractors.pixels import RGBPixels
+from torchmetrics_frontier.extractors.tables import TableFeatures, feature_for
 from torchmetrics_frontier.extractors.text import DEFAULT_TEXT_MODEL, TextFeatures
 from torchmetrics_frontier.metrics.naming import BY_NAME
 from torchmetrics_frontier.ranking.compare import compare, require_ranking
@@ -36,7 +37,8 @@ _EXPORTS: dict[str, tuple[str, Callable[[Comparison], str]]] = {
     "latex": (".tex", Comparison.to_latex),
     "markdown": (".md", Comparison.to_markdown),
 }
-_SOURCES = "a folder of images, saved features, or a .npy, .npz, .txt or .jsonl file"
+_PLURALS = {"images": "images", "table": "tables", "text": "texts"}
+_SOURCES = "a folder of images, saved features, or a .npy, .npz, .txt, .jsonl, .csv or .parquet file"
 _EXTRACT_EXAMPLES = f"""\
   {_PROGRAM} extract data/val val.npz
   {_PROGRAM} extract human.jsonl human.npz --field completion --model gpt2 --max-length 128
@@ -183,7 +185,11 @@ def _feature_for(sources: list[Source], options: argparse.Namespace) -> Feature 
         source.kind = "images" if are_images else "rows"
     kinds = {source.kind for source in sources} - {"rows"}
     if len(kinds) > 1:
-        raise ValueError("Images cannot be compared with texts.")
+        raise ValueError(f"{' cannot be compared with '.join(sorted(_PLURALS[kind] for kind in kinds)).capitalize()}.")
+    if "table" in kinds or options.ignore:
+        if options.model not in (None, "none"):
+            raise ValueError("Tables need no --model. For a column of texts, name it with --field.")
+        return TableFeatures(sources[0], ignore=options.ignore) if options.ignore else feature_for(sources, None)
     feature = _extractor(kinds.pop(), next(iter(saved.values()), None), options) if kinds else None
     if feature is None and options.model not in (None, "none") and len(saved) < len(sources):
         raise ValueError("--model is for images and texts, but these arrays are rows already. Leave it out.")
@@ -309,6 +315,7 @@ def _add_extraction_options(command: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="take each folder's subfolders as labels, or leave out those of saved features (default: as saved)",
     )
+    command.add_argument("--ignore", action="append", default=[], metavar="COLUMN", help="of a table, to leave out")
     command.add_argument("--max-length", type=int, metavar="N", help="tokens of a text (default: as saved, else 1024)")
     command.add_argument(
         "--value-range",

@@ -2,6 +2,7 @@
 
 from torchmetrics_frontier.data.layout import Description
 from torchmetrics_frontier.estimation.curves import FrontierCurve, MAUVECurve, PRDCurve
+from torchmetrics_frontier.explaining.findings import Finding
 from torchmetrics_frontier.gilbo.diagnostics import Calibration, Consistency
 from torchmetrics_frontier.gilbo.encoders.training import TrainingCurve
 from torchmetrics_frontier.gilbo.report import GILBOReport, Landmark
@@ -24,6 +25,7 @@ __all__ = [
     "Description",
     "Difference",
     "Example",
+    "Finding",
     "FittedQuantizer",
     "FrontierCurve",
     "FrontierIntegralReport",

@@ -145,9 +145,17 @@ def table(seed):
 )
 def test_tables_are_matched_by_name_and_converted(convert):
     real, fake = table(0), table(1)
-    expected, metric = FI.expected(real.to_numpy(float), fake.to_numpy(float)), FI.fed(real, fake[:200])
+    metric = FI.fed(real, fake[:200])
     metric.update(convert(fake[200:]), real=False)
-    assert FI.expected(real, convert(fake)) == metric.compute() == expected
+    assert metric.compute() == FI.fed(real, fake).compute() > 0.005
+    assert FI.expected(real, convert(fake)) == FI.expected(real, fake) > 0.005
+
+
+def test_update_puts_the_columns_of_a_table_on_one_scale(two_sample):
+    real, fake = (frame.astype(float) for frame in (table(0), table(2)))
+    units = {"income": 2.0**20, "age": 1, "owner": 2.0**-20}
+    assert two_sample.fed(real * units, fake * units).compute() == two_sample.fed(real, fake).compute()
+    assert FI.fed(real, fake).compute() > 3 * FI.fed(real.to_numpy(), fake.to_numpy()).compute()
 
 
 @pytest.mark.parametrize(
@@ -155,7 +163,7 @@ def test_tables_are_matched_by_name_and_converted(convert):
     [
         (lambda frame: frame.drop(columns="age"), r"fake.* lacks \['age'\]"),
         (lambda frame: frame.rename(columns={"age": "Age"}), r"lacks \['age'\] and .* lacks \['Age'\]"),
-        (lambda frame: frame.astype({"age": str}), "column 'age'"),
+        (lambda frame: frame.assign(age="old"), "column 'age'"),
         (lambda frame: frame.assign(age=pd.Timestamp(0)), "column 'age'"),
         (lambda frame: frame.set_axis(["age", "age", "owner"], axis=1), r"several named \['age'\]"),
     ],
@@ -192,4 +200,4 @@ def test_a_metric_state_keeps_the_names_of_the_columns():
     real, fake = (pd.DataFrame(rows.numpy() * [1, 10, 100], columns=[*"abc"]) for rows in normal(2, 300, 3))
     merged = FI.make()
     merged.merge_state(FI.fed(real, fake[[*"cab"]]).metric_state)
-    assert merged.compute() == FI.expected(real, fake) < 0.05
+    assert merged.compute() == FI.fed(real, fake).compute() < 0.05

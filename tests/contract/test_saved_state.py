@@ -51,7 +51,8 @@ def test_format_1_opens_whole_even_with_sides_that_can_no_longer_be_compared():
 def test_format_2_opens_with_its_precision_and_column_names():
     state = torch.load(ROOT / "tests/data" / "state_v2.pt", weights_only=True)
     metric = loaded(FI.make(), state)
-    assert metric.compute() == FI.expected(state["0.real"], state["0.fake"].flip(1)) > 0.5
+    sides = (pd.DataFrame(rows.numpy(), columns=["a", "b"]) for rows in (state["0.real"], state["0.fake"].flip(1)))
+    assert metric.compute() == FI.fed(*sides).compute() > 0.5
     with pytest.raises(ValueError, match="größe"):
         metric.update(pd.DataFrame({"time": [1.0], "size": [1.0]}), real=True)
 

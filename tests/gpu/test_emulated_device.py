@@ -1,8 +1,6 @@
 """Every part on an emulated device, under CUDA's rule (no mixing of devices) and MPS's (no float64 either)."""
 
 import json
-from functools import partial
-from unittest import mock
 
 import pandas as pd
 import pytest
@@ -12,14 +10,13 @@ from pytorch_lightning import Trainer
 from sklearn.cluster import KMeans
 from torch import distributions, nn
 
-from tests import ROOT
 from tests.helpers.encoders import GaussianEncoder
 from tests.helpers.images import write_images
 from tests.helpers.kinds import COPIES, FI, PAIRED, normal, noted
 from tests.helpers.ranks import Ranks
 from tests.helpers.tiny_models import PHOTO, text_model, vision_model
 from tests.helpers.trainers import QUIET, InStandalone, loader, plain_model
-from tests.integration.test_docs import ReadersModel, snippets
+from tests.integration.test_docs import ReadersModel
 from torchmetrics_frontier import GILBO, MAUVE, PRD, DivergenceFrontier, FrontierIntegral, cli, compare
 from torchmetrics_frontier.callbacks import FrontierCallback
 from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
@@ -331,13 +328,20 @@ def test_the_callback_with_its_figures(on_device, tmp_path):
     assert_agrees_with_the_cpu(on_device, task)
 
 
-def test_the_manuals_callback_with_a_training_set(on_device, tmp_path):
+def test_the_manuals_model_samples_on_its_device(on_device):
     def task(device):
         batches = torch.utils.data.DataLoader(torch.rand(64, 1, 8, 8), 32)
-        names = {"model": ReadersModel(), "train_loader": batches, "val_loader": batches}
-        trainer = partial(trainer_on, device, default_root_dir=tmp_path, enable_checkpointing=True)
-        with mock.patch.object(pl, "Trainer", lambda callbacks, max_epochs: trainer(callbacks=callbacks)):
-            noted(lambda: exec("".join(snippets(ROOT / "docs/conditions-and-copies.md", "")), names))
-        return names["callback"].reports["val/fi"].num_fake
+        callback = FrontierCallback(lambda model, n: model.sample(n), ["mauve", "fd", "kid", "prdc"])
+        trainer_on(device, callbacks=[callback]).validate(ReadersModel(), batches, verbose=False)
+        return [report.num_fake for report in callback.reports.values()]
 
-    assert on_device(task) == 64
+    assert on_device(task) == [64] * 4
+
+
+def test_the_papers_table(on_device):
+    def task(device):
+        real, fake = (rows.to(device) for rows in FI.data())
+        table = compare(real, {"a": fake}, metrics=["fd", "kid", "prdc"])
+        return table.to_pandas().iloc[0].drop("remark").tolist()
+
+    assert_agrees_with_the_cpu(on_device, task, 1e-3)

@@ -62,7 +62,10 @@ def chose_by_fi(_):
 
 def finds_both_faults(names):
     table = names["table"]
-    return table.ranking[-1] == "unrelated" and table.reports["copies"]["copy_rate"].value > 0.9
+    return table.ranking == ["good", "unrelated", "copies"] and table.findings["unrelated"][0].subject == (
+        "age",
+        "income",
+    )
 
 
 #: By page and what it needs: the names that it takes as given, and what it says of its result.

@@ -72,4 +72,4 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
 
 
-_PACKAGES = {"plot": "matplotlib", "models": "transformers pillow", "tables": "pandas"}
+_PACKAGES = {"plot": "matplotlib", "models": "transformers pillow", "tables": "pandas pyarrow"}

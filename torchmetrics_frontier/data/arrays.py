@@ -81,7 +81,7 @@ def _column_as_array(column: Any, name: str) -> NDArray[Any]:
             values = values.astype(np.float64)
     if not is_numeric_array(values) or values.ndim > 1:
         raise TypeError(
-            f"{name} must hold one number in each row, but it starts with {values[:3].tolist()}. Drop it, or turn it "
-            "into numbers in the same way on both sides."
+            f"{name} must hold one number in each row, but it starts with {values[:3].tolist()}. Pass "
+            "`feature=extractors.TableFeatures(real)`, which takes categories and dates too."
         )
     return values

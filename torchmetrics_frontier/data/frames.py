@@ -1,6 +1,7 @@
 """Brings the rows of all ranks into one frame: one order of columns, one precision, and float32 without loss.
 
 float32 keeps seven digits. A column of timestamps differs only beyond those, so it is measured from its median.
+The columns of a table are put on one scale.
 All sets are also rounded as the coarsest one has been.
 
 Rounded values recur, which would give a perfect model away unless the other side is rounded too. Half precision is
@@ -60,7 +61,7 @@ class Frame:
         rows = rows.arranged(self.layout)
         dtype = torch.int64 if self.layout.is_labels else torch.float32
         if not rows or (
-            self.origin is None and self.precision is None and all(batch.dtype == dtype for batch in rows.batches)
+            self.scale is None and self.precision is None and all(batch.dtype == dtype for batch in rows.batches)
         ):
             return rows
         output, start = allocate((len(rows), rows.width), dtype, rows.device), 0
@@ -73,8 +74,10 @@ class Frame:
         if self.precision is not None:
             samples, conditions = block.tensor_split([self.layout.sample_width], 1)
             block = torch.cat([rounded(samples, self.precision), conditions], 1)
-        if self.origin is not None:
-            block = _minus(block, self.origin) * torch.as_tensor(self.scale, device=block.device)
+        if self.scale is not None:
+            block = (block if self.origin is None else _minus(block, self.origin)) * torch.as_tensor(
+                self.scale, device=block.device
+            )
         if block.dtype == torch.float64 and not block.abs().amax() <= _FLOAT32_MAX:
             # Casting would turn an enormous value into one that is not finite.
             return torch.where(block.isinf(), block, block.clamp(-_FLOAT32_MAX, _FLOAT32_MAX))
@@ -99,7 +102,33 @@ def agree_on_frame(rows: Mapping[str, Rows], world: World, fitted: Frame | None 
     _require_one_scale(rows, by_rank, world)
     if any(form.is_wide for form in held.values()):
         frame = _fit([part.arranged(frame.layout) for part in rows.values() if part], frame.layout, world)
+    if "real" in rows and frame.layout.has_names:
+        frame = replace(frame, scale=_on_one_scale(rows["real"].arranged(frame.layout), frame, world))
     return replace(frame, precision=precision)
+
+
+def _on_one_scale(real: Rows, frame: Frame, world: World) -> Floats:
+    """A table's columns have units of their own. This gives each real one a mean absolute deviation of about 1."""
+    width = frame.layout.width
+
+    def mean(centre: Floats, is_absolute: bool) -> Floats:
+        def own() -> tuple[Floats, int]:
+            offsets = (_minus(block, centre).nan_to_num(0, 0, 0) for block in _blocks(real))
+            sums = ((part.abs() if is_absolute else part).sum(0).cpu().numpy() for part in offsets)
+            return sum(sums, np.zeros(width)), len(real)
+
+        totals, counts = zip(*world.gather(own), strict=True)
+        return np.asarray(np.sum(totals, 0) / max(1, sum(counts)))
+
+    origin = np.zeros(width) if frame.origin is None else frame.origin
+    centre = origin + mean(origin, is_absolute=False)
+    deviations = mean(centre, is_absolute=True)
+    is_scaled = (deviations > 1e-14 * np.abs(centre)) & (np.arange(width) < frame.layout.sample_width)
+    # In a few bits, so that the order of the sums changes nothing.
+    fractions, exponents = np.frexp(np.where(is_scaled, deviations, 1))
+    return np.where(
+        is_scaled, 1 / np.ldexp((64 * fractions).round() / 64, exponents), 1 if frame.scale is None else frame.scale
+    )
 
 
 def _require_one_scale(rows: Mapping[str, Rows], by_rank: list[dict[str, "_Form"]], world: World) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 #: The kinds of images that no model has seen, by what users are told of them.
 _SCALES = {"pixels": "pixels in [0, 1]", "bytes": "8-bit values as they are"}
 _WORDS_OF_A_LABEL = 4
+TABLES = "TableFeatures"
 
 
 @dataclass(frozen=True)
@@ -20,17 +21,20 @@ class Description:
     """Rows of two built-in extractors compare only if these agree, as far as both are known.
 
     Attributes:
-        kind: "ImageFeatures" or "TextFeatures", "custom" for a user's function, or "none" for samples as they are.
-            Among those, "pixels" are images that were scaled to [0, 1], and "bytes" are 8-bit ones that were not.
+        kind: "ImageFeatures", "TextFeatures" or "TableFeatures", "custom" for a user's function, or "none" for samples
+            as they are. Among those, "pixels" are images that were scaled to [0, 1], and "bytes" are 8-bit ones
+            that were not.
         model: A name or folder. It takes no part in comparisons, since one model can have several.
         weights: A checksum of the model's weights.
         settings: The options that change a sample's row, as pairs of name and value.
+        encoding: For a table, the quantiles and categories of its columns, as JSON.
     """
 
     kind: str
     model: str = field(default="", compare=False)
     weights: str = ""
     settings: tuple[tuple[str, Any], ...] = ()
+    encoding: str = field(default="", compare=False, repr=False)
 
     @classmethod
     def of(cls, feature: Any) -> "Description":
@@ -41,7 +45,8 @@ class Description:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Description":
-        return cls(fields["kind"], fields["model"], fields["weights"], tuple(fields["settings"].items()))
+        settings = tuple(fields["settings"].items())
+        return cls(fields["kind"], fields["model"], fields["weights"], settings, fields.get("encoding", ""))
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"settings": dict(self.settings)}
@@ -76,8 +81,15 @@ class Description:
             return _SCALES[self.kind]
         if not self.is_built_in:
             return f"the function {self.model}" if self.model else "no extractor"
+        if self.kind == TABLES:
+            return f"{TABLES}({self.model}) with the encoding {self.weights[:8]}"
         settings = "".join(f", {name}={value!r}" for name, value in self.settings)
         return f"{self.kind}({self.model!r}{settings}) with weights {self.weights[:8]}"
+
+
+def are_names(columns: tuple[str, ...]) -> bool:
+    """Whether these are a table's, and not just the numbers that pandas gives the columns of an array."""
+    return columns != tuple(map(str, range(len(columns))))
 
 
 NO_EXTRACTOR, PIXELS, BYTES = Description("none"), Description("pixels"), Description("bytes")
@@ -108,6 +120,10 @@ class Layout:
     def annotated(self, annotations: Mapping[str, Any]) -> "Layout":
         columns, extractor = tuple(annotations["columns"]), Description.from_dict(annotations["extractor"])
         return replace(self, columns=columns, extractor=extractor)
+
+    @property
+    def has_names(self) -> bool:
+        return are_names(self.columns)
 
     @property
     def sample_width(self) -> int:

@@ -17,7 +17,7 @@ from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
-from torchmetrics_frontier.data.arrays import is_table
+from torchmetrics_frontier.data.arrays import column_names, is_table
 from torchmetrics_frontier.data.batches import count_samples, cut, digest, take
 from torchmetrics_frontier.data.extracted import Extracted, Listing, as_condition, holds_features
 from torchmetrics_frontier.data.fields import (
@@ -31,13 +31,14 @@ from torchmetrics_frontier.data.fields import (
     samples_in,
     untransposed,
 )
-from torchmetrics_frontier.data.files import texts
+from torchmetrics_frontier.data.files import tables, texts
 from torchmetrics_frontier.data.files.arrays import ArrayFile
 from torchmetrics_frontier.data.files.images import ImageFolder, listed_image
 from torchmetrics_frontier.data.inputs import Feature, extract
-from torchmetrics_frontier.data.layout import Description
+from torchmetrics_frontier.data.layout import TABLES, Description, are_names
 from torchmetrics_frontier.data.pictures import name_of
 from torchmetrics_frontier.data.rows import Rows
+from torchmetrics_frontier.data.tables import row_as_text
 
 
 class Share(NamedTuple):
@@ -67,7 +68,7 @@ class Batch(NamedTuple):
 class Source(ABC):
     """`kind` is what a file is known to hold, and `features` are set if the samples have been extracted already."""
 
-    kind: Literal["images", "maybe images", "text", "rows"] = "rows"
+    kind: Literal["images", "maybe images", "text", "table", "rows"] = "rows"
     features: Extracted | None = None
     #: The conditions that come with it.
     condition: Extracted | None = None
@@ -87,6 +88,20 @@ class Source(ABC):
     def has_fields(self) -> bool:
         """Whether a field, and so a function of the batch, applies to it."""
         return False
+
+    def whole(self) -> Any:
+        """All samples, if they are in memory."""
+        return None
+
+    @property
+    def is_table(self) -> bool:
+        return is_table(self.whole())
+
+    @property
+    def is_text(self) -> bool:
+        samples = self.whole()
+        is_listed = isinstance(samples, list | tuple) or getattr(samples, "ndim", 0) == 1
+        return is_listed and all(isinstance(sample, str) for sample in samples)
 
     def use_classes(self) -> None:
         """Take the subfolders as labels."""
@@ -164,6 +179,8 @@ def open_source(source: Any, name: str, field: Field | None = None) -> Source:
         return Items(source, name, field)
     if key is not None and (isinstance(source, Mapping) or is_table(source)):
         source = pick(source, key) if isinstance(source, Mapping) else list(pick(source, key))
+    if are_names(column_names(source)):
+        return _Table(source, name)
     if isinstance(source, Iterable) and not _is_indexed(source):
         return Batches(source, name, field)
     return _InMemory(source, name)
@@ -195,11 +212,23 @@ def open_path(location: str | os.PathLike[str], name: str, fields: Sequence[str]
         return _InMemory(Extracted.load(path), name)
     if suffix in (".npy", ".npz"):
         return _Files(ArrayFile(path, fields), name)
+    if path.name.lower().endswith(tables.SUFFIXES):
+        return _table_or_column(tables.read_table(path), name, fields)
     if suffix not in (".txt", ".jsonl"):
-        raise ValueError(f"{path} is neither a folder of images nor a .npy, .npz, .txt or .jsonl file.")
+        raise ValueError(f"{path} is neither a folder of images nor a .npy, .npz, .txt, .jsonl, .csv or .parquet file.")
     opened = _InMemory(texts.read_lines(path) if suffix == ".txt" else texts.read_records(path, fields), name)
     if not opened.total:
         raise ValueError(f"{path} holds no texts.")
+    opened.kind = "text"
+    return opened
+
+
+def _table_or_column(table: Any, name: str, fields: Sequence[str]) -> Source:
+    """A field is a column of texts."""
+    if not fields:
+        return _Table(table, name)
+    column = pick(table, next((field for field in fields if field in table), fields[0]))
+    opened = _InMemory(column.astype("string").fillna("").tolist(), name)
     opened.kind = "text"
     return opened
 
@@ -230,6 +259,9 @@ class _InMemory(Source):
         self.samples, self.features = samples, samples if isinstance(samples, Extracted) else None
         self.condition = None if self.features is None else self.features.condition
 
+    def whole(self) -> Any:
+        return self.samples
+
     def sample_at(self, position: int) -> tuple[str, Any]:
         return listed_image(listing, position) if (listing := self.listing()) else super().sample_at(position)
 
@@ -255,6 +287,24 @@ class _InMemory(Source):
         samples = self.samples if part is None else take(self.samples, slice(part.start, part.stop))
         rows = extract(_stacked_if_samples(samples), None, self.name)
         return [rows if device is None else rows.to(device)] * len(features)
+
+
+class _Table(_InMemory):
+    kind = "table"
+
+    def _sample_at(self, position: int) -> Any:
+        return row_as_text(self.samples, position)
+
+    def extract(
+        self, features: Sequence[Feature | None], size: int, device: torch.device | None = None, share: Share = WHOLE
+    ) -> list[Rows]:
+        """An encoding gets all at once, since only a whole column shows how its numbers and dates are spelled."""
+        if not all(Description.of(feature).kind == TABLES for feature in features):
+            return super().extract(features, size, device, share)
+        try:
+            return super().extract(features, max(size, self.total or 0), device, share)
+        except ValueError as error:
+            raise ValueError(f"`{self.name}` does not fit the real table. {error}") from None
 
 
 class _Files(Source):

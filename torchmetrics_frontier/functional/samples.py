@@ -29,6 +29,7 @@ from torchmetrics_frontier.estimation.curves import (
 )
 from torchmetrics_frontier.estimation.estimators import EstimatorOption
 from torchmetrics_frontier.estimation.integral import IntegralEstimatorOption, IntegralScore
+from torchmetrics_frontier.extractors.tables import feature_for
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.gilbo.model import Circumstances, Generator
 from torchmetrics_frontier.gilbo.pipeline import estimate
@@ -260,7 +261,7 @@ def prdc(
         tensor(0.5200, dtype=torch.float64)
     """
     count = arguments.integer("num_neighbours", num_neighbours, 1, MOST_NEIGHBOURS)
-    rows = {"real": as_rows(real, "real", feature, batch_size), "fake": as_rows(fake, "fake", feature, batch_size)}
+    rows = rows_of({"real": real, "fake": fake}, feature, batch_size)
     device = rows["real"].device
     overlap = fit_alone(lambda sets, world: find_overlap(sets, count, world), rows, device)
     return {part: as_output(value, device) for part, value in overlap.report.value.items()}
@@ -290,8 +291,7 @@ def copy_rate(
         tensor(0.2500, dtype=torch.float64)
     """
     arguments.seed(seed)
-    sources = {"train": train, "real": real, "fake": fake}
-    rows = {name: as_rows(source, name, feature, batch_size) for name, source in sources.items()}
+    rows = rows_of({"train": train, "real": real, "fake": fake}, feature, batch_size)
     device = rows["real"].device
     copies = fit_alone(lambda sets, world: find_copies(sets, seed, world), rows, device)
     return as_output(copies.report.value, device)
@@ -342,6 +342,13 @@ def gilbo(
     return as_output(bound.value, device)
 
 
+def rows_of(given: Mapping[str, Any], feature: Feature | None, batch_size: int) -> dict[str, Rows]:
+    """Tables are encoded by the first."""
+    sources = {name: open_source(source, name) for name, source in given.items()}
+    feature = feature_for(list(sources.values()), feature)
+    return {name: as_rows(source, name, feature, batch_size) for name, source in sources.items()}
+
+
 def read_conditions(sides: list[tuple[Source, Any]], feature: Feature | None, batch_size: int) -> dict[str, Rows]:
     """By side, those that are given, or else those that its source holds."""
     arguments.optional_callable("condition_feature", feature)
@@ -361,7 +368,7 @@ def value_of(
     groups: Mapping[str, Any],
     conditions: Mapping[str, Rows] | None = None,
 ) -> Any:
-    rows = {"real": as_rows(real, "real", feature, batch_size), "fake": as_rows(fake, "fake", feature, batch_size)}
+    rows = rows_of({"real": real, "fake": fake}, feature, batch_size)
     rows = {side: with_groups(part, groups[side], f"{side}_group") for side, part in rows.items()}
     rows |= {side: with_conditions(rows[side], part) for side, part in (conditions or {}).items()}
     device = rows["real"].device

@@ -9,6 +9,7 @@ from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Rows
+from torchmetrics_frontier.extractors.tables import feature_for
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.sided import SidedMetric
@@ -31,6 +32,7 @@ class CopyRate(SidedMetric[Copies]):
         train: The whole training set: `Features`, or any source that `Features.extract` takes. It is extracted once, in
             the first `compute`, and each rank keeps a share. It is no part of the saved state.
         feature: A callable or module that maps a batch to rows, and does not change. A copy is near in these.
+            For a table it is by default `TableFeatures(train)`.
         reset_real_features: `False` keeps the held-out rows over `reset()`, until new ones are fed.
         seed: The only source of randomness.
         max_bytes: The most that the fed rows may take on one rank.
@@ -66,7 +68,7 @@ class CopyRate(SidedMetric[Copies]):
     ) -> None:
         training_set = TrainingSet(train)
         training_set.source.require_extractors([feature])
-        options = {"feature": feature, "seed": arguments.seed(seed)}
+        options = {"feature": feature_for([training_set.source], feature), "seed": arguments.seed(seed)}
         super().__init__(options, (training_set, seed), reset_real_features, max_bytes, **kwargs)
         self.training_set = training_set
 

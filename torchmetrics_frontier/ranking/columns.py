@@ -81,13 +81,14 @@ def _spelled(number: float, decimals: int) -> str:
 
 
 class Sheet(NamedTuple):
-    """By row: the model's name on one line, a remark, and why it has no values, if it has none."""
+    """By row: the model's name on one line, a remark, why it has no values if it has none, and its findings."""
 
     names: Sequence[str]
     remarks: Sequence[str]
     causes: Sequence[str]
     copiers: Collection[int]
     columns: Sequence[Column]
+    findings: Sequence[Sequence[str]]
     notes: Sequence[str]
 
     def entries(self, with_parts: bool = False) -> tuple[list[Column], list[tuple[Entry, ...]]]:

@@ -14,6 +14,8 @@ from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.layout import NO_EXTRACTOR
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sources import Source, Unreadable, open_source
+from torchmetrics_frontier.explaining.explain import findings_in
+from torchmetrics_frontier.extractors.tables import TableFeatures, feature_for
 from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.guests import UsersMetric
 from torchmetrics_frontier.metrics.naming import Metrics, by_name
@@ -48,7 +50,7 @@ def compare(
         reference: The real samples, as any source that `Features.extract` takes, or as `Features`.
         models: Likewise each model's samples, or its `Runs`, by its name. Differences are sharpest if all made theirs
             from the same latents, in the same order.
-        feature: The extractor of the metrics that have none of their own.
+        feature: The extractor of the metrics that have none of their own. Tables need none.
         metrics: A metric, a sequence of them, or a dict by name. Each is an object, any other torchmetrics metric with
             `update(x, real)`, or one of the names "fi" (the default), "fd", "kid", "prdc", "mauve", "prd" and
             "frontier". The first ranks the models. Only their options are used, and they are left as they are.
@@ -76,12 +78,13 @@ def compare(
         raise TypeError(f"`models` must be a dict of samples by the model's name, got {type(models).__name__}.")
     if len(set(map(str, models))) < len(models):
         raise ValueError(f"The names of the models must differ as text, got {list(models)}.")
-    scorer = _scorer("fi" if metrics is None else metrics, feature, train, field, batch_size)
     real_source = open_source(reference, "reference", field)
     sources = {model: _open(given, str(model), field) for model, given in models.items()}
     readable = [source for own in sources.values() for source in own if not isinstance(source, Unreadable)]
     if not readable:
         raise cast(Unreadable, next(iter(sources.values()))[0]).error
+    feature = feature_for([real_source, *readable], feature)
+    scorer = _scorer("fi" if metrics is None else metrics, feature, train, field, batch_size)
     _require_alike([real_source, *readable], scorer)
 
     real = _Run(real_source, scorer.extract(real_source))
@@ -127,16 +130,17 @@ def _scorer(metrics: Metrics, feature: Feature | None, train: Any, field: str | 
     if others := given.keys() - named.keys():
         raise TypeError(f"`compare` takes metrics that compare generated with real samples, got {sorted(others)}.")
     require_ranking(*next(iter(named.items())))
-    if train is not None:
-        if "copy_rate" in named:
-            raise ValueError("`train` adds a copy rate, but `metrics` has one already.")
-        first = next(iter(named.values()))
-        copy_rate = CopyRate(open_source(train, "train", field), first.feature, seed=first.seed)
-        named["copy_rate"] = copy_rate.to(first.device)
 
     def extractor_of(metric: SidedMetric[Any]) -> Feature | None:
         has_own = metric.feature is not None or (isinstance(metric, UsersMetric) and metric.takes_samples)
         return metric.feature if has_own else feature
+
+    if train is not None:
+        if "copy_rate" in named:
+            raise ValueError("`train` adds a copy rate, but `metrics` has one already.")
+        first = next(iter(named.values()))
+        copy_rate = CopyRate(open_source(train, "train", field), extractor_of(first), seed=first.seed)
+        named["copy_rate"] = copy_rate.to(first.device)
 
     features = {name: extractor_of(metric) for name, metric in named.items()}
     return Scorer(named, features, arguments.integer("batch_size", batch_size, 1, 2**31))
@@ -184,7 +188,8 @@ def _comparison(scorer: Scorer, real: _Run, runs: Mapping[str, list[_Run]]) -> C
             notes = {name: [str(UnscorableError(str(run.error).rstrip(".")))] for name in notes}
         return Scores(reports, notes, influences and influences.at(positions, longest))
 
-    reports, by_run, causes, integrals, examples, warnings = {}, {}, {}, {}, {}, []
+    schema = next((f.schema for f in scorer.features.values() if isinstance(f, TableFeatures)), None)
+    reports, by_run, causes, findings, integrals, examples, warnings = {}, {}, {}, {}, {}, {}, []
     for model, own in runs.items():
         scores = [scored(run, model in scorable) for run in own]
         by_run[model] = tuple(run.reports for run in scores)
@@ -197,6 +202,8 @@ def _comparison(scorer: Scorer, real: _Run, runs: Mapping[str, list[_Run]]) -> C
         if cause := _cause(scores):
             causes[model] = cause
         examples[model] = Examples.of(by_run[model][0].values(), real.source, own[0].source, train)
+        if model not in causes and (found := findings_in(real.source, own[0].source, schema)) is not None:
+            findings[model] = tuple(found)
         said = (note for run in scores for notes in run.notes.values() for note in notes)
         warnings += [f"`{model}`: {note}" for note in dict.fromkeys(said)]
     warn(warnings)
@@ -206,6 +213,7 @@ def _comparison(scorer: Scorer, real: _Run, runs: Mapping[str, list[_Run]]) -> C
         by_run,
         {model: max(len(run.side) for run in own) for model, own in runs.items()},
         causes,
+        findings,
         {name: metric.higher_is_better for name, metric in scorer.metrics.items()},
         integrals,
         examples,

@@ -9,6 +9,7 @@ from typing import Any
 from torchmetrics_frontier._runtime.exceptions import needs_extra
 from torchmetrics_frontier.ranking.columns import Entry, Sheet
 
+_FINDINGS_PRINTED = 3
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
 _SYMBOLS = {
     **dict(zip("αβγδεζηθικλμνξπρστφχψω", _GREEK.split(), strict=True)),
@@ -50,7 +51,12 @@ def as_text(sheet: Sheet) -> str:
         [name, *map(str, own), remark] for name, own, remark in zip(sheet.names, entries, sheet.remarks, strict=True)
     ]
     lines = _aligned([["model", *(column.name for column in columns), ""], *rows])
-    return "\n".join([*("  ".join(line).rstrip() for line in lines), "", *sheet.notes])
+    findings = [
+        "\n  ".join([f"{name}:", *found[:_FINDINGS_PRINTED]]) + "\n"
+        for name, found in zip(sheet.names, sheet.findings, strict=True)
+        if found
+    ]
+    return "\n".join([*("  ".join(line).rstrip() for line in lines), "", *findings, *sheet.notes])
 
 
 def as_markdown(sheet: Sheet) -> str:

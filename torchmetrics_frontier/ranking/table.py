@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from torchmetrics_frontier._runtime.serialization import plain
+from torchmetrics_frontier.explaining.findings import Finding
 from torchmetrics_frontier.metrics.guests import ValueReport
 from torchmetrics_frontier.neighbours.prdc import PRDCReport
 from torchmetrics_frontier.neighbours.report import CopyReport
@@ -25,7 +26,7 @@ _LEVEL = 0.05
 _LEVEL_OF_COPYING = 0.01
 #: Copies of a handful of rows prove nothing by chance alone, however many they are.
 _MOSTLY_COPIES = 0.5
-_CLASSES_LISTED = 10
+_CLASSES_LISTED, _FINDINGS_LISTED = 10, 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +39,7 @@ class Comparison:
         runs: By model, those of each of its runs.
         num_samples: How many samples each model came with. All were scored on as many as the smallest has.
         causes: By model, why it could not be scored.
+        findings: By model, what `explain` finds, if the samples are tables or texts. For `Runs`, in the first run.
         origin: A sentence on what made the rows.
     """
 
@@ -45,6 +47,7 @@ class Comparison:
     runs: Mapping[str, Sequence[Mapping[str, ModelReport]]]
     num_samples: Mapping[str, int]
     causes: Mapping[str, str]
+    findings: Mapping[str, Sequence[Finding]]
     _higher_is_better: Mapping[str, bool | None]
     _integrals: Mapping[str, Integrals] = field(compare=False)
     _examples: Mapping[str, Examples] = field(compare=False)
@@ -115,6 +118,7 @@ class Comparison:
             "num_samples": dict(self.num_samples),
             "reports": {m: {name: _summary(r) for name, r in own.items()} for m, own in self.reports.items()},
             "runs": {m: list(map(_main_numbers, runs)) for m, runs in self.runs.items() if len(runs) > 1},
+            "findings": {model: list(found[:_FINDINGS_LISTED]) for model, found in self.findings.items()},
             "examples": {model: self._examples[model].names() for model in ranking},
         }
         return dict(plain(summary))
@@ -200,6 +204,7 @@ class Comparison:
             causes=[self.causes.get(model, "") for model in models],
             copiers=[row for row, model in enumerate(models) if self._copies(model)],
             columns=list(columns),
+            findings=[[_on_one_line(one) for one in self.findings.get(m, ())[:_FINDINGS_LISTED]] for m in models],
             notes=[_on_one_line(note) for note in self._footnotes()],
         )
 

@@ -3,6 +3,7 @@
 import sys
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
 import torch
 from torch.utils.data import TensorDataset
@@ -87,6 +88,22 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[plot\]"'):
         FI.make().plot(torch.tensor(0.1))
+
+
+def test_galleries_show_a_tables_rows_a_videos_frames_and_a_series_lines():
+    report = FI.fed(*FI.data(100)).report()
+    position = report.least_realistic[0].position
+
+    def first_of(samples):
+        plotting.plot_cells(report, samples, samples)
+        return plotting.plot_extremes(report, samples, samples)[1][0, 0]
+
+    table = pd.DataFrame({"age": range(100), "plan": "$a$"}, index=range(500, 400, -1))
+    assert first_of(table).texts[0].get_text() == f"age: {position}, plan: $a$"
+    for shape in ((10, 3, 6, 8), (3, 10, 6, 8), (10, 6, 8, 3), (10, 6, 8)):
+        assert first_of(torch.rand(100, *shape)).images[0].get_array().shape[:2] == (16, 20)
+    for shape in ((50, 2), (2, 50)):
+        assert [len(line.get_ydata()) for line in first_of(torch.rand(100, *shape)).lines] == [50, 50]
 
 
 def test_galleries_take_channels_last_and_datasets():

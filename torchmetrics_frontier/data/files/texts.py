@@ -52,15 +52,20 @@ def _look_up(record: Any, field: str) -> list[Any]:
     return [record]
 
 
-def _lines(path: Path) -> dict[int, str]:
-    """By their numbers. A carriage return ends a line only in a file that has no line feed."""
+def as_text(content: bytes, path: Path) -> str:
     try:
-        content = path.read_bytes().decode("utf-8-sig")
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{path} is not UTF-8 text ({error.reason} at byte {error.start}). Save it as UTF-8."
         ) from error
-    if "\0" in content:
+    if "\0" in text:
         raise ValueError(f"{path} is not UTF-8 text, since it has null bytes. Save it as UTF-8.")
+    return text
+
+
+def _lines(path: Path) -> dict[int, str]:
+    """By their numbers. A carriage return ends a line only in a file that has no line feed."""
+    content = as_text(path.read_bytes(), path)
     lines = content.split("\n" if "\n" in content else "\r")
     return {number: line for number, line in enumerate(lines, 1) if line.strip()}

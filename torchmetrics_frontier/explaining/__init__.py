@@ -1,0 +1,1 @@
+"""Findings in words, for tables and texts."""
