@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import pytorch_lightning
 import torch
 
-from torchmetrics_frontier.data.sources import Share
+from torchmetrics_frontier.data.source import Share
 
 if TYPE_CHECKING or find_spec("lightning") is None:
     Callback = pytorch_lightning.Callback

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from torchmetrics_frontier._runtime.exceptions import warn
-from torchmetrics_frontier.data.sources import Source, open_source
+from torchmetrics_frontier.data.source import Source
+from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.data.tables import Schema
 from torchmetrics_frontier.explaining.findings import Finding
 from torchmetrics_frontier.explaining.tables import explain_tables

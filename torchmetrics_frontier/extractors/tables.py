@@ -15,7 +15,8 @@ from torchmetrics_frontier.data.groups import as_ids
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.layout import TABLES, Description
 from torchmetrics_frontier.data.rows import Floats
-from torchmetrics_frontier.data.sources import Source, open_source
+from torchmetrics_frontier.data.source import Source
+from torchmetrics_frontier.data.sources import open_source
 from torchmetrics_frontier.data.tables import Schema
 
 #: A number is placed among so many quantiles, with at least so many real rows between two. With fewer, the real rows

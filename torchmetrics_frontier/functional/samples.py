@@ -16,7 +16,8 @@ from torchmetrics_frontier.data.groups import with_groups
 from torchmetrics_frontier.data.inputs import Feature, as_pairs
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sample_sets import SIDES
-from torchmetrics_frontier.data.sources import Source, as_rows, open_source
+from torchmetrics_frontier.data.source import Source
+from torchmetrics_frontier.data.sources import as_rows, open_source
 from torchmetrics_frontier.estimation.curves import (
     Divergence,
     FrontierCurve,

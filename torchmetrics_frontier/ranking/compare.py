@@ -13,7 +13,8 @@ from torchmetrics_frontier._runtime.isolation import plain_float32, untraced
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.layout import NO_EXTRACTOR
 from torchmetrics_frontier.data.rows import Rows
-from torchmetrics_frontier.data.sources import Source, Unreadable, open_source
+from torchmetrics_frontier.data.source import Source
+from torchmetrics_frontier.data.sources import Unreadable, open_source
 from torchmetrics_frontier.explaining.explain import findings_in
 from torchmetrics_frontier.extractors.tables import TableFeatures, feature_for
 from torchmetrics_frontier.metrics.copy_rate import CopyRate

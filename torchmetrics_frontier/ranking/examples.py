@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from torchmetrics_frontier.data.sources import Source
+from torchmetrics_frontier.data.source import Source
 from torchmetrics_frontier.data.thumbnails import thumbnail
 from torchmetrics_frontier.neighbours.report import CopyReport
 from torchmetrics_frontier.two_sample.report import FrontierIntegralReport, TwoSampleReport

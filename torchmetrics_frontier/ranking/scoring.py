@@ -12,7 +12,7 @@ from torchmetrics_frontier.data.conditions import with_conditions
 from torchmetrics_frontier.data.extracted import Extracted
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.rows import Integers, Rows
-from torchmetrics_frontier.data.sources import Source
+from torchmetrics_frontier.data.source import Source
 from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.sided import SidedMetric
 from torchmetrics_frontier.metrics.two_sample import TwoSampleMetric
