@@ -60,8 +60,7 @@ def _extract(options: argparse.Namespace) -> None:
     if output.exists() and not holds_features(output):
         raise ValueError(f"{output} holds other data than saved features, and is not overwritten.")
     output.parent.mkdir(parents=True, exist_ok=True)
-    source = open_path(options.source, options.source, options.field or ())
-    _choose_classes([source], options)
+    source = _opened(options.source, options)
     feature = chosen_feature([source], options)
     features = Features.extract(source, None if source.kind == "rows" else feature, batch_size=options.batch_size)
     features.save(output)
@@ -77,14 +76,16 @@ def _compare(options: argparse.Namespace) -> None:
 
         Path(options.figures).mkdir(parents=True, exist_ok=True)
 
-    def opened(path: str) -> Source:
-        return open_path(path, path, options.field or ())
-
     # All paths are opened before a model is loaded, and that is checked before anything is extracted.
-    reference, train = opened(options.reference), [opened(options.train)] if options.train else []
-    runs = {model: [Unreadable.unless(partial(opened, path), path) for path in own] for model, own in paths.items()}
+    reference, train = (
+        _opened(options.reference, options),
+        [open_path(options.train, options.train, options.field or ())] if options.train else [],
+    )
+    runs = {
+        model: [Unreadable.unless(partial(_opened, path, options), path) for path in own]
+        for model, own in paths.items()
+    }
     readable = [source for own in runs.values() for source in own if not isinstance(source, Unreadable)]
-    _choose_classes([reference, *readable], options)
     feature = chosen_feature([reference, *readable, *train], options)
 
     def given(source: Source) -> Source | Features:
@@ -130,19 +131,19 @@ def _files_to_write(options: argparse.Namespace) -> dict[str, Path]:
 
 
 def _draw(table: Comparison, folder: Path) -> None:
-    import matplotlib.pyplot as plt
+    from torchmetrics_frontier.plotting.canvas import save
 
-    table.plot()[0].savefig(folder / "comparison.png", dpi=150)
+    save(table.plot()[0], folder / "comparison.png")
     for place, model in enumerate(table.ranking, 1):
         if drawn := table.plot_examples(model):
             short_name = re.sub(r"\W+", "_", model)[-40:].strip("_")
-            drawn[0].savefig(folder / f"examples_{place}_{short_name}.png", dpi=150)
-            plt.close(drawn[0])
+            save(drawn[0], folder / f"examples_{place}_{short_name}.png")
 
 
-def _choose_classes(sources: list[Source], options: argparse.Namespace) -> None:
-    for source in sources:
-        if options.classes:
-            source.use_classes()
-        elif options.classes is False:
-            source.condition = None
+def _opened(path: str, options: argparse.Namespace) -> Source:
+    source = open_path(path, path, options.field or ())
+    if options.classes:
+        source.use_classes()
+    elif options.classes is False:
+        source.condition = None
+    return source

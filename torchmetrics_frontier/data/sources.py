@@ -74,7 +74,7 @@ def open_path(location: str | os.PathLike[str], name: str, fields: Sequence[str]
     if suffix in (".npy", ".npz"):
         return _Files(ArrayFile(path, fields), name)
     if path.name.lower().endswith(tables.SUFFIXES):
-        return _table_or_column(tables.read_table(path), name, fields)
+        return _table_or_column(tables.read_table(path, as_written=bool(fields)), name, fields)
     if suffix not in (".txt", ".jsonl"):
         raise ValueError(f"{path} is neither a folder of images nor a .npy, .npz, .txt, .jsonl, .csv or .parquet file.")
     opened = _InMemory(texts.read_lines(path) if suffix == ".txt" else texts.read_records(path, fields), name)

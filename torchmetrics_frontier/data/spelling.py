@@ -19,10 +19,11 @@ _NUMBERS = {
 }
 _DAY_AND_MONTH = r"^(\d{1,2})([./-])(\d{1,2})[./-](?:\d{4}|\d{2})\b"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_CLOCK = r"\d{1,2}:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
 _YEAR = r"(?:\d{4}|\d{2})"
 _DAYS = (
     r"\d{4}[./-]\d{1,2}[./-]\d{1,2}",
-    rf"\d{{1,2}}[./-]\d{{1,2}}[./-]{_YEAR}",
+    r"\d{1,2}[./-]\d{1,2}[./-]\d{4}|\d\d?/\d\d?/\d\d|\d\d[.-]\d\d[.-]\d\d",  # but no version, such as 1.2.10
     rf"\d{{1,2}}\.?[ -]{_MONTH},?[ -]{_YEAR}",
     rf"{_MONTH}\.? \d{{1,2}},? {_YEAR}",
 )
@@ -64,7 +65,12 @@ def are_dates(texts: Any) -> Any:
 
 
 def as_dates(texts: Any, place: str) -> Any:
-    """In UTC, with gaps for what is no date."""
+    """With gaps for what is no date. They are in UTC if any has a time zone."""
+    dates = _in_utc(texts, place)
+    return dates if texts.str.contains(r":\d\d.*(?:Z|UTC|[+-]\d\d:?\d\d)$").any() else dates.dt.tz_localize(None)
+
+
+def _in_utc(texts: Any, place: str) -> Any:
     import pandas as pd
 
     if texts.str.match(r"\d{4}-\d\d-").all():
@@ -82,8 +88,17 @@ def as_dates(texts: Any, place: str) -> Any:
     return pd.to_datetime(texts, format="mixed", dayfirst=bool(day_first), utc=True, errors="coerce")
 
 
+def as_durations(texts: Any) -> Any:
+    """`None` unless all are durations as pandas writes them, or times of day."""
+    import pandas as pd
+
+    if not texts.str.fullmatch(rf"-?\d+ days?(?:,? \+?{_CLOCK})?|{_CLOCK}").all():
+        return None
+    return pd.to_timedelta(texts.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True))
+
+
 def as_label(text: str) -> str:
     """One spelling for a category that some readers take for a number or a flag."""
-    if whole := re.fullmatch(r"0*(\d+)(?:\.0+)?", text):
-        return whole[1]
+    if whole := re.fullmatch(r"(-?)0*(\d+)(?:\.0+)?", text):
+        return whole[1] + whole[2]
     return text.capitalize() if text.lower() in TRUTHS else unicodedata.normalize("NFC", text)

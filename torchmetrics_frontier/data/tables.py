@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,7 +14,9 @@ from torchmetrics_frontier.data import spelling
 from torchmetrics_frontier.data.arrays import column_names, is_table
 from torchmetrics_frontier.data.rows import Floats
 
-Kind = Literal["number", "date", "flag", "category"]
+#: A "time" is a date with a time of day, which is also compared as a column of its own.
+Kind = Literal["number", "duration", "date", "time", "flag", "category"]
+DAY, TIME_OF_DAY = 86_400, " (time of day)"
 #: Pairs of columns are compared, so the time of an explanation grows with their square.
 MOST_COLUMNS = 500
 #: A column with at least this share of numbers or dates, of so many different ones, is taken to be meant as such.
@@ -54,7 +56,7 @@ def row_as_text(table: Any, position: int) -> str:
     return ", ".join(f"{name}: {'–' if cell.lower() in spelling.GAPS else cell}" for name, cell in named)
 
 
-def typed(column: Any, place: str, usual_mark: str = ".") -> Any:
+def typed(column: Any, place: str, usual_mark: str = ".", only_labels: bool = False) -> Any:
     """The series as numbers or dates if all of it spells such, and else as categories. Gaps are missing values."""
     import pandas as pd
 
@@ -62,17 +64,19 @@ def typed(column: Any, place: str, usual_mark: str = ".") -> Any:
         return column
     try:
         codes, distinct = pd.factorize(column)
-    except TypeError:
-        raise TypeError(f"{place} holds lists or the like. Spread them over columns, or leave it out.") from None
-    texts = pd.Series(distinct.astype(object), dtype=object).astype("string").str.strip()
+        texts = pd.Series(distinct.astype(object), dtype=object).astype("string").str.strip()
+    except (TypeError, UnicodeError):
+        raise TypeError(f"{place} holds lists, bytes or the like. Spread them over columns, or leave it out.") from None
     is_gap = texts.str.lower().isin(spelling.GAPS)
     filled = texts[~is_gap & ~texts.isin(spelling.DASHES)]
     values = None
-    if len(filled) and not filled.str.lower().isin(spelling.TRUTHS).all():
+    if len(filled) and not only_labels and not filled.str.lower().isin(spelling.TRUTHS).all():
         if (numbers := spelling.as_numbers(filled, usual_mark, place)) is not None:
             values = pd.Series(numbers, filled.index)
         elif spelling.are_dates(filled).all() and (dates := spelling.as_dates(filled, place)).notna().all():
-            values = dates.dt.tz_localize(None)
+            values = dates
+        else:
+            values = spelling.as_durations(filled)
     values = texts[~is_gap].astype("category") if values is None else values
     return pd.Series(values.reindex(texts.index).array.take(codes, allow_fill=True), column.index)
 
@@ -82,8 +86,10 @@ class Schema:
     """The `kinds` of the columns that are compared, by their sorted names. `names` has all, in the real order."""
 
     kinds: Mapping[str, Kind]
-    names: tuple[str, ...]
-    ignored: tuple[str, ...]
+    names: Sequence[str]
+    ignored: Sequence[str]
+    #: Of the real columns that have a time zone, that.
+    zones: Mapping[str, str]
 
     @classmethod
     def of(cls, real: Any, ignore: Iterable[str] = ()) -> "Schema":
@@ -94,15 +100,24 @@ class Schema:
             raise ValueError(f"`ignore` names {unknown}, but the real table has only {list(frame)}.")
         columns = {name: typed(frame[name], _place(name, "the real table")) for name in sorted({*frame} - {*ignored})}
         ids = [name for name, column in columns.items() if _is_id(name, column)]
-        kinds = {name: _kind_of(name, column) for name, column in columns.items() if name not in ids}
+        kinds = {
+            name: "category" if _holds_codes(frame[name]) else _kind_of(name, column)
+            for name, column in columns.items()
+            if name not in ids
+        }
         if not kinds:
             raise ValueError(f"The real table has no column to compare besides {[*ignored, *ids]}.")
         if named := [name for name in ids if not _NO_NAME.fullmatch(name)]:
             warn([f"The columns {named} are left out, since they look like ids or free text."])
-        return cls(kinds, tuple(frame), (*ignored, *ids))
+        zones = {name: str(zone) for name in kinds if (zone := getattr(columns[name].dtype, "tz", None))}
+        return cls(kinds, tuple(frame), (*ignored, *ids), zones)
+
+    def kind_of(self, key: str) -> Kind:
+        """Of a column that `read` gives."""
+        return self.kinds.get(key, "duration")
 
     def read(self, table: Any, name: str) -> dict[str, Any]:
-        """Numbers and the seconds of dates as float64 with NaN for gaps, and the others as pandas categoricals."""
+        """Numbers and seconds as float64 with NaN for gaps, and flags and categories as pandas categoricals."""
         frame = as_frame(self._named(table, name) if isinstance(table, np.ndarray | Tensor) else table, name)
         extra = [key for key in frame if key not in (*self.kinds, *self.ignored)]
         lacking = {
@@ -111,7 +126,8 @@ class Schema:
         }
         if lacks := [f"{where} lacks {names}" for where, names in lacking.items() if names]:
             raise ValueError(f"Columns are matched by name, but {' and '.join(lacks)}. Select or rename them alike.")
-        return {key: _as_kind(frame[key], kind, _place(key, name)) for key, kind in self.kinds.items()}
+        read = {k: _as_kind(frame[k], kind, self.zones.get(k), _place(k, name)) for k, kind in self.kinds.items()}
+        return read | {key + TIME_OF_DAY: read[key] % DAY for key, kind in self.kinds.items() if kind == "time"}
 
     def _named(self, array: Any, name: str) -> Any:
         import pandas as pd
@@ -156,8 +172,10 @@ def _misfit(column: Any) -> str | None:
 
 
 def _kind_of(name: str, column: Any) -> Kind:
-    if column.dtype.kind in "mM":
-        return "date" if column.dtype.kind == "M" else "number"
+    if column.dtype.kind == "M":
+        return "time" if np.nansum(_as_floats(column, None) % DAY) else "date"
+    if column.dtype.kind == "m":
+        return "duration"
     if column.dtype.kind in "iufb":
         distinct = column.dropna().unique()
         if not len(distinct):  # whatever the model puts there is a finding
@@ -166,16 +184,25 @@ def _kind_of(name: str, column: Any) -> Kind:
     if (misfit := _misfit(column)) is not None:
         raise ValueError(
             f"{_place(name, 'the real table')} has {misfit!r} among its numbers or dates. Mend such cells, leave them "
-            "empty, or leave the column out."
+            "empty, or leave the column out. If they are codes, give them pandas' dtype `category`."
         )
-    labels = set(map(spelling.as_label, column.cat.categories))
-    return "flag" if labels and labels <= {"True", "False"} else "category"
+    return "flag" if _are_flags(column.cat.categories) else "category"
 
 
-def _as_kind(given: Any, kind: Kind, place: str) -> Any:
+def _are_flags(labels: Iterable[str]) -> bool:
+    return bool(spelled := {label.lower() for label in labels}) and spelled <= {"true", "false", "yes", "no"}
+
+
+def _holds_codes(column: Any) -> bool:
+    """Whether the user has declared its texts to be categories, whatever they spell."""
+    labels = getattr(column.dtype, "categories", [None])
+    return all(isinstance(label, str) for label in labels) and not _are_flags(labels)
+
+
+def _as_kind(given: Any, kind: Kind, zone: str | None, place: str) -> Any:
     import pandas as pd
 
-    column = typed(given, place)
+    column = typed(given, place, only_labels=kind == "category")
     if kind in ("flag", "category"):
         codes, distinct = pd.factorize(column)
         labels = [spelling.as_label(str(value).removesuffix(" 00:00:00")) for value in distinct]
@@ -183,21 +210,24 @@ def _as_kind(given: Any, kind: Kind, place: str) -> Any:
         return pd.Categorical.from_codes(np.append(merged, -1)[codes], names)
     if column.isna().all():
         return np.full(len(column), np.nan)
-    if column.dtype.kind in ("M" if kind == "date" else "iufbm"):
-        return _as_floats(column)
+    if column.dtype.kind in {"number": "iufb", "duration": "m"}.get(kind, "M"):
+        return _as_floats(column, zone)
     texts = column.dropna().drop_duplicates().astype("string")
-    fits = spelling.are_dates(texts) if kind == "date" else np.any([*spelling.number_marks(texts).values()], 0)
+    fits = np.any([*spelling.number_marks(texts).values()], 0) if kind == "number" else spelling.are_dates(texts)
     raise ValueError(
         f"{place} has {texts.iloc[fits.argmin()]!r}, where the real table has {kind}s. Mend such cells, or leave "
         "them empty."
     )
 
 
-def _as_floats(column: Any) -> Floats:
+def _as_floats(column: Any, zone: str | None) -> Floats:
+    """Dates count by the clock on the wall, which is that of the `zone` if they have one themselves."""
     import pandas as pd
 
     if column.dtype.kind == "M":
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC").as_unit("s")
+        dates = pd.to_datetime(column)
+        dates = dates.dt.tz_convert(zone) if zone and dates.dt.tz else dates
+        column = dates.dt.tz_localize(None) - pd.Timestamp(0).as_unit("s")
     return np.asarray(
         (column.dt.total_seconds() if column.dtype.kind == "m" else column).to_numpy(np.float64, na_value=np.nan)
     )

@@ -46,7 +46,7 @@ def explain(real: Any, fake: Any, *, ignore: Iterable[str] = (), field: str | No
     if findings is None:
         raise TypeError(
             f"`explain` takes two tables or two lists of strings, or files of them, got {type(real).__name__} and "
-            f"{type(fake).__name__}."
+            f"{type(fake).__name__}. Every item of a list must be a string."
         )
     if min(source.total or 0 for source in sources) < _FEWEST_SAMPLES:
         warn([f"Nothing can be found, since a side has fewer than {_FEWEST_SAMPLES} samples."])

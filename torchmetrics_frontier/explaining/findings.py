@@ -13,6 +13,8 @@ from torchmetrics_frontier._runtime.serialization import Report
 LEVEL = 0.05
 #: A difference is an echo of another if it is no more than this share of that, or if that leaves only so much of it.
 ECHO = 0.35
+#: A sample that makes up this share of its side is no mere copy.
+_FREQUENT = 0.05
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,9 @@ def percent(share: float) -> str:
 def weight_of(keys: Any, by_chance: float) -> float:
     """Copies are not independent draws, as far as there are more than the chance of two equal samples explains."""
     counts = np.unique(keys, return_counts=True)[1]
-    # The most frequent samples are a finding of their own, and would silence all others.
-    return float(min(1.0, (1 + len(keys) * by_chance) / np.median(np.repeat(counts, counts))))
+    # Very frequent samples are a collapse or a plain category, and would silence all findings, their own too.
+    counts = counts[counts < _FREQUENT * len(keys)]
+    return float(min(1.0, (1 + len(keys) * by_chance) / np.median(np.repeat(counts, counts)))) if len(counts) else 1.0
 
 
 def repeats(real_keys: Any, fake_keys: Any) -> tuple[Sides, list[int]]:

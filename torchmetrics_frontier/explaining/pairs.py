@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchmetrics_frontier.data.rows import Floats, Integers
+from torchmetrics_frontier.data.tables import Kind
 from torchmetrics_frontier.explaining.findings import Sides, chi_square_tail, deviance
 from torchmetrics_frontier.explaining.values import spelled
 
@@ -37,7 +38,11 @@ class Column:
     values: Any
     num_real: int
     labels: list[str] | None = None
-    is_date: bool = False
+    kind: Kind = "category"
+
+    @property
+    def is_date(self) -> bool:
+        return self.kind in ("date", "time")
 
     @cached_property
     def levels(self) -> tuple[Integers, list[str]]:
@@ -56,8 +61,7 @@ class Column:
             tops = np.unique(ordered[(len(ordered) - 1) * np.arange(1, _NUM_RANGES + 1) // _NUM_RANGES])
         bottoms = ordered[np.append(0, np.searchsorted(ordered, tops[:-1], "right"))]
         names = [
-            " to ".join(dict.fromkeys(spelled(v, self.is_date) for v in ends))
-            for ends in zip(bottoms, tops, strict=True)
+            " to ".join(dict.fromkeys(spelled(v, self.kind) for v in ends)) for ends in zip(bottoms, tops, strict=True)
         ]
         return np.searchsorted(tops, self.values), [*names, "a gap"]
 
@@ -154,7 +158,9 @@ def _of_correlations(first: Column, second: Column, sides: Sides) -> Difference 
 def _of_order(first: Column, second: Column, sides: Sides) -> Difference | None:
     """For columns of one kind whose real ranges overlap, such as a start and an end."""
     ours, theirs = (column.values[: column.num_real] for column in (first, second))
-    if first.is_date != second.is_date or not (both := ~np.isnan(ours + theirs)).any():
+    if (first.kind != second.kind and not (first.is_date and second.is_date)) or not (
+        both := ~np.isnan(ours + theirs)
+    ).any():
         return None
     low, high = sorted((first, second), key=lambda column: column.values[: column.num_real][both].mean())
     ours, theirs = (column.values[: column.num_real][both] for column in (low, high))

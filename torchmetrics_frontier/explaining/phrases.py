@@ -10,8 +10,8 @@ import numpy as np
 from torchmetrics_frontier.data.hashing import Keys, scramble
 from torchmetrics_frontier.data.rows import Floats, Integers
 
-#: A word, or a run of signs. Chinese and Japanese have no spaces, so each of their characters is a word.
-_TOKEN = re.compile(r"[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]+|\S")
+#: A word with its vowel signs, or a run of other signs. In Chinese and Japanese each character is a word.
+_TOKEN = re.compile(r"(?:[^\W\u3040-\u30ff\u3400-\u9fff]|[\u0300-\u036f\u0900-\u0963\u0966-\u0eff])+|[^\w\s]+|\S")
 #: Phrases of up to so many tokens are counted, if they are in so many texts. Fewer could prove nothing.
 _LONGEST_COUNTED, _FEWEST_TEXTS = 3, 12
 #: A phrase grows, to at most so many tokens, while this share of its occurrences go on alike.
@@ -40,7 +40,6 @@ class Corpus:
         by_text, vocabulary = [_TOKEN.findall(text) for text in texts], dict[str, int]()
         self.texts, self.lengths = texts, np.array([len(tokens) for tokens in by_text])
         self.ids = np.array([vocabulary.setdefault(t.lower(), len(vocabulary)) for ts in by_text for t in ts], np.int64)
-        self.is_word = np.array([token[0].isalnum() for token in vocabulary], bool)[self.ids]
         self.owners = np.repeat(np.arange(len(texts)), self.lengths)
         self.offsets = np.arange(len(self.ids)) - (np.cumsum(self.lengths) - self.lengths)[self.owners]
         self.rests = self.lengths[self.owners] - self.offsets

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from torchmetrics_frontier.data.hashing import scramble
-from torchmetrics_frontier.data.tables import Schema
+from torchmetrics_frontier.data.tables import TIME_OF_DAY, Kind, Schema
 from torchmetrics_frontier.explaining import pairs, values
 from torchmetrics_frontier.explaining.findings import (
     ECHO,
@@ -28,21 +28,26 @@ from torchmetrics_frontier.explaining.values import Trait
 _OFTEN = 10
 #: That a category is absent from a side says more than any share, so its evidence counts so many times.
 _ABSENT = 1.5
+#: Equal rows are copies if chance would give under this share of the rows an equal.
+_FEW_BY_CHANCE = 0.01
 _MOST_LISTED = 3
 Subject = tuple[str, ...]
 
 
 def explain_tables(real: Any, fake: Any, schema: Schema) -> list[Finding]:
     ours, theirs = schema.read(real, "the real table"), schema.read(fake, "the generated table")
-    columns = {name: _joined(name, ours[name], theirs[name], kind) for name, kind in schema.kinds.items()}
+    columns = {name: _joined(name, ours[name], theirs[name], schema.kind_of(name)) for name in ours}
     keys, by_chance = _keys(columns, len(real))
-    sides = Sides(len(real), len(fake), min(weight_of(side, by_chance) for side in keys))
+    # In a table of few values, equal rows are independent draws.
+    copies_tell = by_chance * min(len(real), len(fake)) < _FEW_BY_CHANCE
+    sides = Sides(len(real), len(fake), min(weight_of(side, by_chance) for side in keys) if copies_tell else 1.0)
     # Half of the level goes to single columns, and half to pairs.
     of_columns, of_pairs = LEVEL / 2 / (2 * len(columns) + 1), LEVEL / max(2, len(columns) * (len(columns) - 1))
 
     def finding(subject: Subject, found: Difference, level: float) -> Finding:
         gravity = found.evidence / sides.weight / (2 * (len(real) + len(fake)))
-        return Finding(subject, f"{' × '.join(subject)}: {found.sentence}", gravity, found.p_value * LEVEL / level)
+        names = tuple(dict.fromkeys(name.removesuffix(TIME_OF_DAY) for name in subject))
+        return Finding(names, f"{' × '.join(subject)}: {found.sentence}", gravity, found.p_value * LEVEL / level)
 
     gaps = {name: found for name, c in columns.items() if (found := _of_gaps(c, sides)).p_value <= of_columns}
     singles = {name: found for name, c in columns.items() if (found := _of_values(c, sides)).p_value <= of_columns}
@@ -64,17 +69,17 @@ def explain_tables(real: Any, fake: Any, schema: Schema) -> list[Finding]:
     findings = [finding((name,), found, of_columns) for name, found in (*gaps.items(), *causes.items())]
     findings += [finding(subject, found, of_pairs) for subject, found in relations.items()]
     among, counts = repeats(*keys)
-    if by_chance * among.real < 0.1 and (p_value := among.p_value(counts)) <= of_columns:
+    if copies_tell and (p_value := among.p_value(counts)) <= of_columns:
         sentence = f"copies of another row make up {among.shares(counts, 'row')}"
         found = Difference(sentence, sides.weight * float(among.evidence(counts)), p_value)
         findings.append(finding(("duplicates",), found, of_columns))
     return findings
 
 
-def _joined(name: str, real: Any, fake: Any, kind: str) -> Column:
+def _joined(name: str, real: Any, fake: Any, kind: Kind) -> Column:
     if isinstance(real, np.ndarray):
-        both = (real, fake) if kind == "date" else values.alike_in_precision(real, fake)
-        return Column(name, np.concatenate(both), len(real), is_date=kind == "date")
+        both = values.alike_in_precision(real, fake) if kind == "number" else (real, fake)
+        return Column(name, np.concatenate(both), len(real), kind=kind)
     labels = sorted({*real.categories, *fake.categories})
     codes = np.concatenate([side.set_categories(labels).codes for side in (real, fake)]).astype(np.int64)
     return Column(name, codes, len(real), labels)
@@ -112,7 +117,7 @@ def _of_values(column: Column, sides: Sides) -> Difference:
         return _of_categories(
             np.stack([np.bincount(s, minlength=len(column.labels)) for s in (real, fake)]), column.labels, filled, noun
         )
-    traits = list(values.traits_of(np.sort(real), np.sort(fake), column.is_date, noun))
+    traits = list(values.traits_of(np.sort(real), np.sort(fake), column.kind, noun))
     trait, evidence, p_value = values.best_of(traits, filled)
     return Difference(trait.say(), evidence, p_value, trait.is_specific)
 
@@ -133,7 +138,12 @@ def _of_categories(counts: Any, labels: list[str], sides: Sides, noun: str) -> D
     pearson = sides.weight * float(((table - expected) ** 2 / expected.clip(min=1e-12)).sum())
     # Pearson's tail holds only where each side expects a few rows.
     of_all = chi_square_tail(pearson, table.shape[1] - 1) if (sides.weight * expected >= 5).all() else 1.0
-    evidence, p_value = max(evidence, pearson - table.shape[1]), 2 * min(p_value, of_all)
+    apart = _evidence_of_other_values(counts[:, ~is_frequent], sides)
+    are_apart = apart > max(evidence, pearson - table.shape[1])
+    evidence, p_value = (
+        max(evidence, apart, pearson - table.shape[1]),
+        3 * min(p_value, of_all, chi_square_tail(apart, 1)),
+    )
 
     for side, verb, whose in ((1, "never makes", "real"), (0, "invents", "generated")):
         absent, others = np.flatnonzero((counts[side] == 0) & (counts[1 - side] > 0)), counts[1 - side]
@@ -141,13 +151,22 @@ def _of_categories(counts: Any, labels: list[str], sides: Sides, noun: str) -> D
         mass, by_chance = others[absent].sum() / others.sum(), counts[side][others == 0].sum() / counts[side].sum()
         gap = abs(trait.counts[0] / sides.real - trait.counts[1] / sides.fake)
         # Several absent categories are the finding if they are more than its own, or than one that is merely uneven.
-        is_more = mass > (1.25 if trait.is_specific else 0.5) * gap
-        if len(absent) > 1 and (mass > 3 * by_chance or not trait.counts[side]) and is_more:
+        is_more = mass > (1.25 if trait.is_specific and trait is not traits[-1] else 0.5) * gap
+        if len(absent) > 1 and (are_apart or (is_more and (mass > 3 * by_chance or not trait.counts[side]))):
             listed = _listed([labels[i] for i in absent[np.argsort(-others[absent], kind="stable")]])
             return Difference(
                 f"the model {verb} {listed}, which are in {percent(mass)} of {whose} {noun}s", evidence, p_value, True
             )
     return Difference(trait.say(), evidence, p_value, trait.is_specific)
+
+
+def _evidence_of_other_values(counts: Any, sides: Sides) -> float:
+    """That rare values keep to one side more often than if their rows were dealt at random. Copies do so anyway."""
+    sizes, share = counts.sum(0), sides.real / (sides.real + sides.fake)
+    chances = share**sizes + (1 - share) ** sizes
+    excess, variance = ((counts.min(0) == 0) - chances).sum(), (chances * (1 - chances)).sum()
+    # A few values must not do, since their count is far from normal.
+    return float(max(0, excess) ** 2 / (variance + _OFTEN)) if sides.weight == 1 else 0.0
 
 
 def _causes(

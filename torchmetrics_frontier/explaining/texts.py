@@ -3,6 +3,7 @@
 import math
 import re
 import textwrap
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,14 +25,15 @@ from torchmetrics_frontier.explaining.phrases import Corpus, Phrases
 
 #: By the subject of a finding: what a text has, and its pattern. Those that a longer text is likelier to have.
 _MARKS = {
-    "bold": ("Markdown's bold type", r"\*\*[^*\n]+\*\*"),
-    "headings": ("a Markdown heading", r"(?m)^#{1,6} "),
+    "bold": ("Markdown's bold type", r"(?<!\w)\*\*\w[^*\n]*\*\*"),
+    "headings": ("a line that begins with #", r"(?m)^#{1,6} "),
     "lists": ("a list", r"(?m)^\s*(?:[-*•]|\d+[.)]) "),
     "code": ("a block of code", r"```"),
     "tags": ("a tag in angle brackets", r"</?[A-Za-z|][^<>\n]{0,40}>"),
     "links": ("a web address", r"https?://|www\."),
     "line breaks": ("a line break", r"\S\s*\n\s*\S"),
     "double spaces": ("a double space", r"\S  +\S"),
+    "tabs": ("a tab", "\t"),
     "spacing": ("a space before a comma or full stop", r"\w [,.](?:\s|$)"),
     "emoji": ("an emoji", "[\U0001f300-\U0001faff\u2600-\u27bf]"),
     "curly quotes": ("a curly quotation mark", "[“”‘’]"),
@@ -43,10 +45,18 @@ _FORMS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "empty": ("nothing is written", lambda text: not text.strip()),
     "lower case": ("all is in lower case", str.islower),
     "upper case": ("all is in capitals", str.isupper),
-    "unfinished": ("the last sentence is unfinished", lambda text: text.rstrip()[-1:].isalnum()),
+    "unfinished": (
+        "the last sentence is unfinished",
+        lambda text: unicodedata.category(text.rstrip()[-1:] or " ")[0] in "LMN",
+    ),
+    "title case": ("every word begins with a capital", lambda text: text.istitle() and " " in text.strip()),
+    "leading space": ("white space comes first", lambda text: text.strip() and text[0].isspace()),
+    "trailing space": ("white space comes last", lambda text: text.strip() and text[-1].isspace()),
 }
 _REPETITIONS = (0.05, 0.1, 0.2, 0.35, 0.5)
 _NUM_LENGTHS = 20
+#: Texts whose words are longer than this on average are in a script without spaces.
+_LONGEST_WORD = 12
 #: Of traits that show the same, copies say most, and a phrase alone least. The others' evidence counts so many times.
 _COPIES, _NAMED, _PLACED = 2.0, 1.5, 1.2
 #: Likewise, a phrase that the model adds says more than the one that it displaces.
@@ -66,6 +76,7 @@ class _Trait:
     covers: Any = None
     #: For one that a longer text is likelier to have, its evidence per token.
     most_evidence: float = math.inf
+    is_ending: bool = False
 
     def evidence(self, sides: Sides) -> float:
         return min(self.most_evidence, float(sides.evidence(_counts(self.holds, sides))))
@@ -85,7 +96,12 @@ def explain_texts(real: Sequence[str], fake: Sequence[str]) -> list[Finding]:
     named = [copies, *_of_marks(corpus, sides), *_of_forms(corpus, sides), *_of_amounts(corpus, sides)]
     # Half of the level goes to these, and half to the phrases.
     candidates: list[_Candidate] = [
-        (trait.evidence(sides), _COPIES if trait is copies else _NAMED, 2 * len(named), partial(lambda t: t, trait))
+        (
+            trait.evidence(sides),
+            _COPIES if trait is copies else _NAMED if _is_added(trait.holds, sides) else 1.0,
+            2 * len(named),
+            partial(lambda t: t, trait),
+        )
         for trait in named
     ]
     candidates += _of_phrases(corpus, sides)
@@ -107,6 +123,10 @@ def explain_texts(real: Sequence[str], fake: Sequence[str]) -> list[Finding]:
 
 def _counts(holds: Any, sides: Sides) -> tuple[int, int]:
     return int(holds[: sides.real].sum()), int(holds[sides.real :].sum())
+
+
+def _is_added(holds: Any, sides: Sides) -> bool:
+    return bool(holds[sides.real :].mean() > holds[: sides.real].mean())
 
 
 def _stated(subject: str, what: str, holds: Any) -> _Trait:
@@ -137,20 +157,15 @@ def _of_amounts(corpus: Corpus, sides: Sides) -> Iterator[_Trait]:
     repetition = corpus.repetition()
     for share in _REPETITIONS:
         yield _stated("repetition", f"over {share:.0%} of the text repeats its own words", repetition > share)
-    words = np.array(
-        [len(text.split()) + len(re.findall("[\u3040-\u30ff\u3400-\u9fff]", text)) for text in corpus.texts]
-    )
+    words, characters = (np.array([len(cut(text)) for text in corpus.texts]) for cut in (str.split, str.strip))
+    unit, words = ("characters", characters) if characters.sum() > _LONGEST_WORD * words.sum() else ("words", words)
     real, fake = (f"{np.median(side):,.0f}" for side in np.split(words, [sides.real]))
     for limit in np.unique(
         np.quantile(words, np.r_[0.01, 1:_NUM_LENGTHS, _NUM_LENGTHS - 0.2] / _NUM_LENGTHS, method="lower")
     ):
         is_longer = words > limit
-        what, holds = (
-            ("more than", is_longer)
-            if is_longer[sides.real :].mean() > is_longer[: sides.real].mean()
-            else ("at most", ~is_longer)
-        )
-        said = f"length: there are {what} {limit:,} words in {{}}. The median is {fake}, and {real} in real texts"
+        what, holds = ("more than", is_longer) if _is_added(is_longer, sides) else ("at most", ~is_longer)
+        said = f"length: there are {what} {limit:,} {unit} in {{}}. The median is {fake}, and {real} in real texts"
         yield _Trait("length", said.format, holds)
 
 
@@ -196,20 +211,21 @@ def _phrase(corpus: Corpus, phrases: Phrases, code: int, sides: Sides, most_evid
 
     starts, length = phrases.starts_of(code), phrases.length
     holds, is_fake = placed(starts, length), corpus.owners[starts] >= sides.real
-    typical = starts[is_fake == (holds[sides.real :].mean() > holds[: sides.real].mean())]
+    typical = starts[is_fake == _is_added(holds, sides)]
     longer, its_length = corpus.grown(typical, length)
     if its_length > length:
         everywhere = corpus.occurrences(longer[0], its_length)
         evidence = [sides.evidence(_counts(own, sides)) for own in (placed(everywhere, its_length), holds)]
         if evidence[0] > 0.8 * evidence[1]:
             typical, starts, length, holds = longer, everywhere, its_length, placed(everywhere, its_length)
+    is_ending = phrases.place == "ending" or bool((corpus.rests[starts] == length).all())
     covers = np.zeros(len(corpus.ids), bool)
     covers[(starts[:, None] + np.arange(length)).ravel()] = True
     verb, text = (
         {"anywhere": "is in", "opening": "begins", "ending": "ends"}[phrases.place],
         corpus.spelled(typical, length),
     )
-    return _Trait(text, lambda shares: f'"{text}" {verb} {shares}', holds, covers, most_evidence)
+    return _Trait(text, lambda shares: f'"{text}" {verb} {shares}', holds, covers, most_evidence, is_ending)
 
 
 def _is_echo(trait: _Trait, p_value: float, cause: _Trait, sides: Sides) -> bool:
@@ -222,6 +238,8 @@ def _is_echo(trait: _Trait, p_value: float, cause: _Trait, sides: Sides) -> bool
     if not is_explained(evidence, left, p_value, LEVEL):
         return False
     # A finding that splits the sides leaves nothing of any other, whatever its cause.
+    if trait.is_ending and cause.subject == "unfinished":
+        return True
     if trait.covers is not None and cause.covers is not None and (trait.covers & cause.covers).any():
         return True
     by_side = zip(np.split(trait.holds, [sides.real]), np.split(cause.holds, [sides.real]), strict=True)

@@ -1,15 +1,16 @@
 """The plainest way to say how one column of numbers differs: its range, precision, frequent values or spread."""
 
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchmetrics_frontier.data.rows import Floats
+from torchmetrics_frontier.data.tables import DAY, Kind
 from torchmetrics_frontier.explaining.findings import Sides, percent
 
-DAY = 86_400
 #: Intervals run between so many quantiles, and so many of the most frequent values are tried.
 _NUM_EDGES, _NUM_VALUES = 20, 10
 #: A fault of range or precision tells an author more than the uneven spread that comes with it, and one threshold is
@@ -33,15 +34,18 @@ class Trait(NamedTuple):
     is_specific: bool = False
 
 
-def spelled(value: float, is_date: bool = False) -> str:
-    if is_date:
-        return str(np.datetime64(round(value), "s")).replace("T", " ").removesuffix(" 00:00:00")
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 and (value % 1 == 0 or abs(value) >= 1e6) else f"{value:.7g}"
+def spelled(value: float, kind: Kind) -> str:
+    if kind in ("date", "time"):
+        day, clock = str(np.datetime64(round(1000 * value), "ms")).split("T")
+        return f"{day} {clock.removesuffix('.000')}".removesuffix(" 00:00:00")
+    if kind == "duration":
+        return "-" * bool(value < 0) + str(timedelta(seconds=abs(value))).removesuffix(", 0:00:00")
+    return f"{value:,.11g}" if abs(value) >= 1e6 else f"{value:,.7g}" if abs(value) >= 1e4 else f"{value:.7g}"
 
 
-def traits_of(real: Floats, fake: Floats, is_date: bool, noun: str) -> Iterator[Trait]:
+def traits_of(real: Floats, fake: Floats, kind: Kind, noun: str) -> Iterator[Trait]:
     """From the sorted values of both sides, without gaps."""
-    sides, name = Sides(len(real), len(fake)), partial(spelled, is_date=is_date)
+    sides, name, is_date = Sides(len(real), len(fake)), partial(spelled, kind=kind), kind in ("date", "time")
 
     def within(low: float, high: float) -> tuple[int, int]:
         counts = [int(np.searchsorted(side, high, "right") - np.searchsorted(side, low)) for side in (real, fake)]
@@ -56,6 +60,7 @@ def traits_of(real: Floats, fake: Floats, is_date: bool, noun: str) -> Iterator[
             counts, lambda: f"the model never {verb} {name(edge)}, but {share} of real {noun}s do", _SPECIFIC, True
         )
 
+    yield stated("is infinite", (int(np.isinf(real).sum()), int(np.isinf(fake).sum())), _SPECIFIC**2, True)
     above, below = ("after", "before") if is_date else ("above", "below")
     yield never("goes past" if is_date else "exceeds", fake[-1], within(np.nextafter(fake[-1], np.inf), np.inf))
     yield never(f"goes {below}", fake[0], within(-np.inf, np.nextafter(fake[0], -np.inf)))
@@ -65,9 +70,10 @@ def traits_of(real: Floats, fake: Floats, is_date: bool, noun: str) -> Iterator[
     pooled = np.sort(np.concatenate([real, fake]))
     distinct, counts = np.unique(pooled, return_counts=True)
     for value in distinct[np.argsort(-counts, kind="stable")[:_NUM_VALUES]]:
-        yield stated(f"is exactly {name(value)}", within(value, value), _ONE_SIDED)
+        is_all = any(side[0] == value == side[-1] for side in (real, fake))
+        yield stated(f"is exactly {name(value)}", within(value, value), _SPECIFIC**2 if is_all else _ONE_SIDED, is_all)
     # A frequent value lies on many grids, so a grid is plain only if nearly all of one side keeps to it.
-    for step, (what, keeps_to) in enumerate(_grids(is_date)):
+    for step, (what, keeps_to) in enumerate(() if kind == "duration" else _grids(is_date)):
         on_grid = int(keeps_to(real).sum()), int(keeps_to(fake).sum())
         is_plain = max(on_grid[0] / len(real), on_grid[1] / len(fake)) > 0.99
         yield stated(what, on_grid, (_SPECIFIC if is_plain else 1.0) * _FINER**step, is_plain)
@@ -94,7 +100,7 @@ def _grids(is_date: bool) -> list[tuple[str, Callable[[Floats], Any]]]:
 
 def _is_multiple(values: Floats, step: float) -> Any:
     finite = np.where(np.isfinite(values), values, 0) / step
-    return np.abs(finite - finite.round()) <= 1e-6
+    return np.abs(finite - finite.round()) <= 1e-6 * (finite.round() != 0)
 
 
 def alike_in_precision(real: Floats, fake: Floats) -> tuple[Floats, Floats]:

@@ -116,7 +116,9 @@ class TableFeatures:
 
     def __init__(self, real: Any, *, ignore: Iterable[str] = ()) -> None:
         source = open_source(real, "real")
-        if source.features is not None and source.features.extractor.kind == TABLES and not ignore:
+        if source.features is not None and source.features.extractor.kind == TABLES:
+            if ignore:
+                raise ValueError(f"`{source.name}` is encoded already. Leave out columns when you extract its table.")
             self._restore(json.loads(source.features.extractor.encoding))
             return
         if not source.is_table:
@@ -125,20 +127,20 @@ class TableFeatures:
         schema = Schema.of(source.whole(), ignore)
         columns = schema.read(source.whole(), "the real table")
         fitted = {name: _Quantiles.of(c) if isinstance(c, np.ndarray) else _frequent(c) for name, c in columns.items()}
-        self._restore({"kinds": schema.kinds, "names": schema.names, "ignored": schema.ignored, "fitted": fitted})
+        self._restore({"schema": vars(schema), "fitted": fitted})
 
     def _restore(self, encoding: dict[str, Any]) -> None:
-        self.schema = Schema(encoding["kinds"], tuple(encoding["names"]), tuple(encoding["ignored"]))
+        self.schema = Schema(**encoding["schema"])
         self._fitted = encoding["fitted"]
         checksum = hashlib.sha256(json.dumps(self._fitted).encode()).hexdigest()[:16]
         without = f" without {', '.join(map(repr, self.ignored))}" if self.ignored else ""
-        title = f"{len(self._fitted)} columns{without}"
+        title = f"{len(self.schema.kinds)} columns{without}"
         self.description = Description(TABLES, title, checksum, encoding=json.dumps(encoding))
 
     @property
     def ignored(self) -> tuple[str, ...]:
         """The columns that are left out, as asked or as ids."""
-        return self.schema.ignored
+        return tuple(self.schema.ignored)
 
     def __call__(self, table: Any) -> Tensor:
         parts = [

@@ -30,6 +30,8 @@ MOST_NEIGHBOURS = 100
 _ROUNDINGS = 16
 #: float32 will do unless, for more than the second share of the rows, that margin is over the first share of a ball.
 _WIDEST_MARGIN, _BLURRED_SHARE = 2e-4, 0.001
+#: More empty balls than this move the values by more than their noise.
+_EMPTY_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,11 @@ def find_overlap(rows: Mapping[str, Rows], count: int, world: World) -> Overlap:
     except UnscorableError as error:
         return Overlap([str(error), *notes], sizes)
     real, fake, points = _balls(sets, count, world)
+    if (empty := sum(world.gather(lambda: int((real.radii <= real.margins).sum())))) > _EMPTY_SHARE * sizes.num_real:
+        notes.append(
+            f"{empty:,} real rows have {count} or more copies, so their balls are empty and PRDC reads low even for a "
+            "perfect model. The frontier integral suits such data."
+        )
     in_real, in_fake, pairs, covered = _count(real, fake, points, world)
     shares = (
         in_real / sizes.num_fake,

@@ -1,8 +1,10 @@
 """A comparison's numbers as columns, in the form that every export starts from."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import statistics
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +25,8 @@ _TITLES = {
     **{name: name.replace("_", " ").capitalize() for name in ("frontier", "copy_rate", *PRDCReport().value)},
 }
 _PARTS_OF_INTEGRAL = ("missing", "excess", "coarse", "sharp")
-#: Values in [0, 1] have so many decimals. Any others have as many digits in the largest, or one less in the least.
-_DIGITS = 4
+#: Values in [0, 1] have so many decimals. Any others have about as many digits, and an exponent if they grow too long.
+_DIGITS, _LONGEST_NUMBER = 4, 11
 
 
 class Entry(NamedTuple):
@@ -48,6 +50,7 @@ class Column:
     higher_is_better: bool | None
     is_bounded: bool
     is_part: bool
+    standing: Callable[[float], float] = float
 
     @property
     def title(self) -> str:
@@ -63,7 +66,9 @@ class Column:
         texts = [_spelled(value, decimals) or "–" for value in self.values]
         rivals = [self.values[row] for row in contenders if math.isfinite(self.values[row])]
         has_best = rivals and len(texts) > 1 and self.higher_is_better is not None
-        best = _spelled((max if self.higher_is_better else min)(rivals), decimals) if has_best else None
+        best = (
+            _spelled((max if self.higher_is_better else min)(rivals, key=self.standing), decimals) if has_best else None
+        )
         return [
             Entry(text, _spelled(error, decimals), text == best and row in contenders)
             for row, (text, error) in enumerate(zip(texts, self.errors, strict=True))
@@ -73,11 +78,19 @@ class Column:
         sizes = [math.floor(math.log10(abs(value))) + 1 for value in self.values if math.isfinite(value) and value]
         if self.is_bounded or not sizes:
             return _DIGITS
-        return max(0, _DIGITS - max(sizes), min(_DIGITS - 1 - min(sizes), _DIGITS + 1 - max(sizes)))
+        # By the usual size, which neither a diverged model nor a perfect one may set.
+        usual = statistics.median_low(sizes)
+        return max(0, _DIGITS - usual, min(_DIGITS - 1 - min(sizes), _DIGITS + 1 - usual))
 
 
 def _spelled(number: float, decimals: int) -> str:
-    return "" if math.isnan(number) else f"{round(number, decimals) + 0.0:.{decimals}f}"  # the sum turns −0 into 0
+    fixed = "" if math.isnan(number) else f"{round(number, decimals) + 0.0:.{decimals}f}"  # the sum turns −0 into 0
+    return fixed if len(fixed) <= _LONGEST_NUMBER else f"{number:.{_DIGITS - 1}e}"
+
+
+def standing(report: Any, value: float) -> float:
+    """What to rank by. KID's truth is never negative, and a diverged model's estimate may be so by far."""
+    return abs(value) if isinstance(report, ValueReport) and report.name == "kid" else value
 
 
 class Sheet(NamedTuple):
@@ -119,7 +132,15 @@ def columns_of(
             by_row = [[float(run[key]) for run in of_row] for of_row in numbers]
             errors = [getattr(m[name], "stderr", error_of_mean(own)) for m, own in zip(means, by_row, strict=True)]
             values = [float(np.mean(own)) for own in by_row]
-            yield Column(key, values, errors, directions[name], not isinstance(first, ValueReport), is_part=False)
+            yield Column(
+                key,
+                values,
+                errors,
+                directions[name],
+                not isinstance(first, ValueReport),
+                False,
+                partial(standing, first),
+            )
         for part in _PARTS_OF_INTEGRAL if name == integral else ():
             values = [getattr(reports[name], part) for reports in means]
             yield Column(part, values, [math.nan] * len(means), False, is_bounded=True, is_part=True)

@@ -113,7 +113,7 @@ class _Run(NamedTuple):
             for name, rows in side.rows.items():
                 if rows and real.rows[name]:
                     real.rows[name].layout.joined(rows.layout, "the reference", f"`{source.name}`")
-        except (ValueError, OSError) as error:
+        except (ValueError, TypeError, OSError) as error:
             return cls(source, Side(dict.fromkeys(scorer.metrics, Rows())), error)
         return cls(source, side)
 

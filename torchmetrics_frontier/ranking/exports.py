@@ -80,9 +80,11 @@ def as_latex(sheet: Sheet) -> str:
     def cell(entry: Entry) -> str:
         if entry.value == "–":
             return "--"
-        value = entry.value.replace("inf", r"\infty")
+        value, error = (
+            re.sub(r"e\+?(-?)0?(\d+)", r" \\cdot 10^{\1\2}", text).replace("inf", r"\infty") for text in entry[:2]
+        )
         value = rf"\mathbf{{{value}}}" if entry.is_best else value
-        return rf"${value} \pm {entry.error}$" if entry.error else f"${value}$"
+        return rf"${value} \pm {error}$" if entry.error else f"${value}$"
 
     columns, entries = sheet.entries()
     rows = [["Model", *(f"{column.title} {column.arrow}".strip().translate(_LATEX) for column in columns)]]

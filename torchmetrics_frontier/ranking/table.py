@@ -13,7 +13,7 @@ from torchmetrics_frontier.metrics.guests import ValueReport
 from torchmetrics_frontier.neighbours.prdc import PRDCReport
 from torchmetrics_frontier.neighbours.report import CopyReport
 from torchmetrics_frontier.ranking import exports, page
-from torchmetrics_frontier.ranking.columns import Sheet, columns_of, numbers_in
+from torchmetrics_frontier.ranking.columns import Sheet, columns_of, numbers_in, standing
 from torchmetrics_frontier.ranking.examples import Examples
 from torchmetrics_frontier.ranking.runs import Integrals
 from torchmetrics_frontier.two_sample.report import FrontierIntegralReport, TwoSampleReport
@@ -66,7 +66,7 @@ class Comparison:
             report: Any = self.reports[model][metric]
             if isinstance(report, FrontierIntegralReport):
                 return False, report.value + self._copy_rate(model).value
-            return self._copies(model), -report.value if is_descending else report.value
+            return self._copies(model), -report.value if is_descending else standing(report, report.value)
 
         return sorted((model for model in self.reports if model not in self.causes), key=badness)
 

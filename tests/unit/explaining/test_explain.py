@@ -53,6 +53,8 @@ HUMAN, SAMPLED = texts(500, 0), texts(500, 1)
         ),
         (GOOD.assign(spent=GOOD["spent"].to_numpy()[::-1]), ("income", "spent"), "rank correlation"),
         (GOOD.assign(plan=GOOD["plan"].to_numpy()[::-1]), ("children", "plan"), "family"),
+        (GOOD.assign(score=0), ("score",), "is exactly 0 in 100%"),
+        (GOOD.assign(score=GOOD["score"].mask(SOME, np.inf)), ("score",), "is infinite in 10%"),
         (pd.concat([GOOD[:500]] * 4), ("duplicates",), "75% of generated rows"),
     ],
 )
@@ -84,9 +86,11 @@ def in_some(change, every=5):
         (in_some(lambda text: f"{text} 希望有帮助。"), "。", "ends 20%"),
         ([f"{a[:-1]} {b.lower()}" for a, b in zip(SAMPLED, texts(500, 2), strict=True)], "length", "more than"),
         (in_some(lambda text: text[:-1] + f" {text[-30:-1]}" * 4 + "."), "repetition", "20% of generated texts"),
-        (in_some(lambda text: f"## {text}"), "headings", "Markdown heading in 20%"),
+        (in_some(lambda text: f"## {text}"), "headings", "begins with # in 20%"),
         (in_some(lambda text: ""), "empty", "20% of generated texts"),
         (in_some(lambda text: "I cannot."), "duplicates", 'The most frequent is "I cannot."'),
+        ([text[:-1] for text in SAMPLED], "unfinished", "100% of generated texts"),
+        ([f" {text}" for text in SAMPLED], "leading space", "100% of generated texts"),
         (SAMPLED[:100] * 5, "duplicates", "100% of generated texts"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -95,6 +99,31 @@ def test_one_fault_in_texts_gives_one_finding(fake, subject, words):
     (finding,) = explain(HUMAN, fake)
     assert subject in finding.subject[0]
     assert words in finding.sentence
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_a_collapse_onto_one_sample_is_found(every):
+    assert 'The most frequent is "No."' in explain(HUMAN, in_some(lambda _: "No.", every))[0].sentence
+    collapsed = GOOD.iloc[np.where(np.arange(2000) % every, np.arange(2000), 0)]
+    assert ("duplicates",) in [finding.subject for finding in explain(REAL, collapsed)]
+    assert explain(["yes", "no"] * 150, ["cat", "dog"] * 150)
+
+
+def test_other_rare_categories_are_found():
+    def cities(prefix, seed):
+        return pd.DataFrame(
+            {"city": np.char.add(prefix, np.random.default_rng(seed).integers(300, size=600).astype(str))}
+        )
+
+    assert "never makes" in explain(cities("city ", 0), cities("junk ", 1))[0].sentence
+    assert sum(bool(explain(cities("city ", 0), cities("city ", seed))) for seed in range(1, 21)) <= 1
+
+
+def test_an_opening_is_not_taken_for_what_it_displaces():
+    found = explain(
+        [text.lower() for text in HUMAN], [t.lower() if n % 4 else f"As an AI, {t}" for n, t in enumerate(SAMPLED)]
+    )
+    assert found[0].subject == ("As an AI,",)
 
 
 def test_two_faults_of_all_texts_are_both_found():

@@ -40,7 +40,7 @@ def test_a_fault_is_found_in_any_units_and_order():
         lambda table: table.assign(
             joined=table["joined"].dt.date, **{"is retired": np.where(table["is retired"], "yes", "no")}
         ),
-        lambda table: table.assign(joined=table["joined"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+        lambda table: table.assign(joined=table["joined"].dt.tz_localize("Asia/Tokyo")),
         lambda table: table.assign(customer_id=range(len(table))).set_axis(range(len(table), 0, -1)),
     ],
 )
@@ -137,6 +137,41 @@ def test_what_the_real_table_never_has_counts_against_the_model(change):
     assert FI.expected(REAL, GOOD.assign(**change), blur=False) > 0.9
 
 
+@pytest.mark.parametrize("form", ["timestamps", "texts", "durations"])
+def test_times_of_day_are_compared_and_survive_a_file(form, tmp_path):
+    def at(hours, table):
+        moments = table["joined"] + pd.to_timedelta(np.random.default_rng(0).uniform(*hours, 600).round(1), "h").round(
+            "s"
+        )
+        forms = {
+            "timestamps": moments.dt.tz_localize("Asia/Tokyo"),
+            "texts": moments.dt.strftime("%H:%M"),
+            "durations": moments - table["joined"],
+        }
+        return table[["age"]].assign(at=forms[form])
+
+    real, fake = at((9, 17), REAL), at((0, 23), GOOD)
+    (finding,) = explain(real, fake)
+    assert (finding.subject, ":00" in finding.sentence, FI.expected(real, fake) > 0.1) == (("at",), True, True)
+    fake.to_csv(tmp_path / "a.csv")
+    assert FI.expected(real, tmp_path / "a.csv") == FI.expected(real, fake)
+
+
+def test_codes_that_are_declared_as_categories_stay_such():
+    real = pd.DataFrame(
+        {"code": pd.Categorical([*map(str, range(400, 440)), "V57"] * 30), "smokes": ["yes", "no", "no"] * 410}
+    )
+    fake = real.assign(code=real["code"].astype(str).replace("V57", "K1A"), smokes=real["smokes"] == "yes")
+    assert [finding.subject for finding in explain(real, fake)] == [("code",)]
+
+
+def test_a_model_of_another_kind_gets_a_row_with_the_cause():
+    table, _ = noted(
+        lambda: compare(REAL, {"a": GOOD, "b": GOOD.assign(plan=[[1]] * 600), "c": ["text"] * 60}, metrics="fd")
+    )
+    assert (table.ranking, "'plan'" in table.causes["b"]) == (["a"], True)
+
+
 def test_copies_with_moved_dates_are_found():
     moved = REAL[:300].assign(joined=REAL["joined"] + 3 * DAY)
     metric = CopyRate(REAL)
@@ -171,6 +206,8 @@ def test_a_frame_with_numbered_columns_is_an_array():
 
 
 def test_a_column_of_texts_is_chosen_by_its_field(tmp_path):
-    pd.DataFrame({"prompt": "p", "answer": ["One, two.", None, "Three\nlines"]}).to_csv(tmp_path / "a.csv", index=False)
+    pd.DataFrame({"prompt": "p", "answer": ["One, two.", None, "Three\nlines", "None"]}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
     lengths = Features.extract(tmp_path / "a.csv", lambda texts: torch.tensor([*map(len, texts)]), field="answer")
-    assert lengths.rows.tolist() == [9, 0, 11]
+    assert lengths.rows.tolist() == [9, 0, 11, 4]

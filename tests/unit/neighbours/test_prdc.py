@@ -82,6 +82,11 @@ def test_rows_that_cannot_be_scored_give_nan_and_the_cause(fake, options, cause)
     assert cause in note
 
 
+def test_real_rows_with_many_copies_get_a_warning():
+    _, (note,) = noted(fed(REAL[:, :3].sign(), FAKE[:, :3].sign()).compute)
+    assert "900 real rows have 5 or more copies" in note
+
+
 def test_labels_and_wrong_options_are_refused():
     with pytest.raises(ValueError, match="category labels"):
         functional.prdc(torch.arange(50), torch.arange(50))

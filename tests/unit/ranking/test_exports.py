@@ -82,6 +82,15 @@ def test_distances_keep_their_digits_in_any_units(unit):
     assert printed == pytest.approx(table.to_pandas()["fd"].tolist(), rel=0.01)
 
 
+def test_a_diverged_model_costs_the_others_neither_digits_nor_their_place():
+    real, near, far = normal(3, 300, 4, seed=2)
+    table = compare(real, {"diverged": 100 * far, "a": near, "b": near + 0.2}, metrics=["kid", "fd"])
+    printed = [[float(cell) for cell in line.split()[1:3]] for line in str(table).splitlines()[1:4]]
+    assert table.ranking == ["a", "b", "diverged"]
+    assert printed == pytest.approx(table.to_pandas()[["kid", "fd"]].to_numpy(), rel=0.01)
+    assert r"\cdot 10^{9}" in table.to_latex()
+
+
 def test_the_page_keeps_names_as_text_and_needs_no_network(table, tmp_path):
     table.to_html(tmp_path / "new/page.html")
     text = (tmp_path / "new/page.html").read_text(encoding="utf-8")

@@ -22,13 +22,17 @@ _SEPARATORS = "\t;|,"
 _PROBED_ROWS = 200
 
 
-def read_table(path: Path) -> Any:
-    """A pandas frame of numbers, dates and categories."""
+def read_table(path: Path, as_written: bool = False) -> Any:
+    """A pandas frame of numbers, dates and texts. `as_written` leaves all of a CSV file as texts."""
     with needs_extra("tables"):
         import pandas as pd
         import pyarrow
     try:
-        frame = as_frame(pd.read_parquet(path), str(path)) if path.suffix.lower() == ".parquet" else _read_csv(path)
+        frame = (
+            as_frame(pd.read_parquet(path), str(path))
+            if path.suffix.lower() == ".parquet"
+            else _read_csv(path, as_written)
+        )
     except (pyarrow.ArrowException, csv.Error, EOFError) as error:
         raise ValueError(f"{path} cannot be read as a table: {error}") from error
     if frame.empty:
@@ -36,7 +40,7 @@ def read_table(path: Path) -> Any:
     return frame
 
 
-def _read_csv(path: Path) -> Any:
+def _read_csv(path: Path, as_written: bool) -> Any:
     import pandas as pd
 
     with fsspec.open(str(path), compression="gzip" if path.suffix.lower() == ".gz" else None, expand=False) as file:
@@ -46,10 +50,14 @@ def _read_csv(path: Path) -> Any:
     cells = _cells(text[start:], separator, len(header), path).set_axis(header, axis=1)
     is_filled = ~cells.isin(["", "-"]).to_numpy()
     cells = as_frame(cells.loc[is_filled.any(1), is_filled.any(0) | (cells.columns != "")], str(path))
+    if as_written:
+        return cells
     _require_only_samples(cells, path)
     mark = _usual_mark(cells, separator)
     columns = {name: typed(cells[name], f"The column {name!r} of {path}", mark) for name in cells}
-    return pd.DataFrame(columns).reset_index(drop=True)
+    # A frame's categories would pass for ones that the user has declared.
+    plain = {name: cells[name].mask(own.isna()) if own.dtype == "category" else own for name, own in columns.items()}
+    return pd.DataFrame(plain).reset_index(drop=True)
 
 
 def _first_rows(text: str, separator: str) -> list[list[str]]:
