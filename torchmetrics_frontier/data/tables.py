@@ -147,7 +147,7 @@ def _is_id(name: str, column: Any) -> bool:
     filled = column.dropna()
     count, distinct = len(filled), filled.nunique()
     if _NO_NAME.fullmatch(name):
-        return bool(distinct == count)
+        return bool(distinct == count or (column.dtype.kind in "iuf" and (filled % 1 == 0).all()))  # a saved index
     if _NAME_OF_AN_ID.search(name) and (distinct > _FEW_VALUES or distinct == count > 0):
         return True
     if count < _FEWEST_ROWS or column.dtype.kind in "bmM":

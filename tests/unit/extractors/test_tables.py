@@ -56,7 +56,7 @@ def test_float32_moves_no_frequent_value():
 
 SAVED = {
     "plain": FAKE.to_csv(index=False),
-    "with its index": FAKE.to_csv(),
+    "with its index": FAKE.set_axis(FAKE.index % 100).to_csv(),
     "German": FAKE.to_csv(sep=";", decimal=",", date_format="%d.%m.%Y", index=False),
     "tabs and American dates": FAKE.to_csv(sep="\t", date_format="%m/%d/%Y", na_rep="N/A", index=False),
     "a BOM and named months": "\ufeff" + FAKE.to_csv(date_format="%b %d, %Y", lineterminator="\r\n", index=False),
