@@ -12,8 +12,9 @@ from torchmetrics_frontier.data.extracted import Listing
 from torchmetrics_frontier.data.pictures import Pictures
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
-#: A batch ends once it has this many pixels, so that one of photographs still fits in memory.
-_BATCH_PIXELS = 2**25
+#: A batch ends once it has this many pixels. Decoding so many takes longer than any launches, and more would only
+#: take memory.
+_BATCH_PIXELS = 2**23
 #: Pillow decodes outside the interpreter's lock, but more threads than this would only wait for it.
 _MOST_THREADS = 16
 #: Smaller images are decoded sooner than they are handed to a thread.
