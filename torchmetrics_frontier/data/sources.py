@@ -26,7 +26,6 @@ from torchmetrics_frontier.data.layout import TABLES, Description, are_names
 from torchmetrics_frontier.data.loaders import Batches, Items
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.source import WHOLE, Batch, Share, Source
-from torchmetrics_frontier.data.tables import row_as_text
 
 
 def open_source(source: Any, name: str, field: Field | None = None) -> Source:
@@ -154,7 +153,7 @@ class _Table(_InMemory):
     kind = "table"
 
     def _sample_at(self, position: int) -> Any:
-        return row_as_text(self.samples, position)
+        return self.samples[position : position + 1]
 
     def extract(
         self, features: Sequence[Feature | None], size: int, device: torch.device | None = None, share: Share = WHOLE

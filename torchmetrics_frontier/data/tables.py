@@ -49,11 +49,15 @@ def as_frame(table: Any, name: str) -> Any:
     return (table if isinstance(table, pd.DataFrame) else table.to_pandas()).set_axis(names, axis=1)
 
 
-def row_as_text(table: Any, position: int) -> str:
+def row_as_text(table: Any, position: int, hidden: Sequence[str] = ()) -> str:
     (row,) = as_frame(table[position : position + 1], "the table").astype(object).itertuples(index=False)
     cells = (f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00") for value in row)
     named = zip(column_names(table), cells, strict=True)
-    return ", ".join(f"{name}: {'–' if cell.lower() in spelling.GAPS else cell}" for name, cell in named)
+    return ", ".join(
+        f"{name}: {'–' if cell.lower() in spelling.GAPS else cell}"
+        for name, cell in named
+        if name.strip() not in hidden
+    )
 
 
 def typed(column: Any, place: str, usual_mark: str = ".", only_labels: bool = False) -> Any:

@@ -202,7 +202,9 @@ def _comparison(scorer: Scorer, real: _Run, runs: Mapping[str, list[_Run]]) -> C
                 reports[model][name] = replace(reports[model][name], stderr=integrals[model].stderr)
         if cause := _cause(scores):
             causes[model] = cause
-        examples[model] = Examples.of(by_run[model][0].values(), real.source, own[0].source, train)
+        examples[model] = Examples.of(
+            by_run[model][0].values(), real.source, own[0].source, train, schema.ignored if schema else ()
+        )
         if model not in causes and (found := findings_in(real.source, own[0].source, schema)) is not None:
             findings[model] = tuple(found)
         said = (note for run in scores for notes in run.notes.values() for note in notes)

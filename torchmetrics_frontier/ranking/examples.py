@@ -1,9 +1,12 @@
 """The samples that a model's reports point to, kept small enough for a page."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+from torchmetrics_frontier.data.arrays import is_table
 from torchmetrics_frontier.data.source import Source
+from torchmetrics_frontier.data.tables import row_as_text
 from torchmetrics_frontier.data.thumbnails import thumbnail
 from torchmetrics_frontier.neighbours.report import CopyReport
 from torchmetrics_frontier.two_sample.report import FrontierIntegralReport, TwoSampleReport
@@ -20,8 +23,9 @@ class Exhibit(NamedTuple):
     shown: Any
 
     @classmethod
-    def of(cls, source: Source, position: int) -> "Exhibit":
+    def of(cls, source: Source, position: int, hidden: Sequence[str]) -> "Exhibit":
         name, sample = source.sample_at(position)
+        sample = row_as_text(sample, 0, hidden) if is_table(sample) else sample
         if isinstance(sample, str):
             return cls(name, sample if len(sample) <= _MOST_CHARACTERS else f"{sample[:_MOST_CHARACTERS]}…")
         return cls(name, thumbnail(sample, _LONGEST_SIDE, source.kind == "images"))
@@ -41,18 +45,24 @@ class Examples(NamedTuple):
     copied: tuple[Copy, ...] = ()
 
     @classmethod
-    def of(cls, reports: Iterable[Any], real: Source, fake: Source, train: Source | None) -> "Examples":
-        """From the first report that has any of a kind. A frontier integral judges single rows best."""
+    def of(
+        cls, reports: Iterable[Any], real: Source, fake: Source, train: Source | None, hidden: Sequence[str]
+    ) -> "Examples":
+        """From the first report that has any of a kind. A frontier integral judges single rows best.
+
+        `hidden` are a table's columns that were left out. They tend to hold names and ids, and a page gets sent on.
+        """
+        shown = partial(Exhibit.of, hidden=hidden)
         examples = cls()
         for report in sorted(reports, key=lambda report: not isinstance(report, FrontierIntegralReport)):
             if isinstance(report, TwoSampleReport) and not examples.missed:
                 examples = examples._replace(
-                    missed=tuple(Exhibit.of(real, position) for _, position in report.least_covered),
-                    invented=tuple(Exhibit.of(fake, position) for _, position in report.least_realistic),
+                    missed=tuple(shown(real, position) for _, position in report.least_covered),
+                    invented=tuple(shown(fake, position) for _, position in report.least_realistic),
                 )
             elif isinstance(report, CopyReport) and train is not None and not examples.copied:
                 copies = (
-                    Copy(Exhibit.of(fake, pair.fake.position), Exhibit.of(train, pair.train), pair.ratio)
+                    Copy(shown(fake, pair.fake.position), shown(train, pair.train), pair.ratio)
                     for pair in report.closest_pairs
                 )
                 examples = examples._replace(copied=tuple(copies))

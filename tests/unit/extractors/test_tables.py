@@ -125,6 +125,14 @@ def test_an_id_is_left_out_and_named(name, values):
     assert table.reports == compare(REAL, {"a": FAKE}, metrics="fd").reports
 
 
+def test_the_page_shows_no_column_that_was_left_out():
+    real, fake = (table.assign(email=[f"{n}@example.org" for n in range(600)]) for table in (REAL, FAKE))
+    page = noted(lambda: compare(real, {"a": fake}, metrics="mauve", train=GOOD.assign(email=real["email"])))[
+        0
+    ].to_html()
+    assert ("plan: basic" in page, "example.org" in page) == (True, False)
+
+
 def test_amounts_and_codes_of_few_values_are_no_ids():
     rng = np.random.default_rng(0)
     assert not TableFeatures(
