@@ -136,9 +136,12 @@ def test_a_nan_row_on_one_rank_is_nan_on_all(kind, ranks):
 
 @pytest.mark.parametrize("mistake", ["width", "seed"])
 def test_one_ranks_mistake_raises_on_all_and_the_next_call_works(kind, ranks, mistake):
+    if mistake == "seed" and not kind.with_seed(0):
+        pytest.skip("it has no seed")
+
     def task(rank):
         data = [rows[:, : 4 if rank == 1 and mistake == "width" else 6] for rows in kind.data(seed=rank)]
-        error = raised(kind.fed(*data, seed=rank * (mistake == "seed")).compute)
+        error = raised(kind.fed(*data, **kind.with_seed(rank * (mistake == "seed"))).compute)
         return error, kind.fed(*kind.data(seed=rank)).compute().isfinite()
 
     errors, recovered = zip(*ranks.run(task), strict=True)

@@ -21,11 +21,11 @@ from torchmetrics.wrappers import FeatureShare, MetricTracker
 from tqdm import tqdm
 
 import torchmetrics_frontier
-from tests.helpers.kinds import COPIES, FI, KINDS, PAIRED, TRAIN, TWO_SAMPLE, normal, noted
+from tests.helpers.kinds import BALLS, COPIES, FI, KINDS, PAIRED, TRAIN, TWO_SAMPLE, normal, noted
 from tests.helpers.modules import Extractor
 from torchmetrics_frontier import MAUVE, DivergenceFrontier, FrontierIntegral, Renyi, functional, reports
 from torchmetrics_frontier._runtime.isolation import plain_float32
-from torchmetrics_frontier.data import sources
+from torchmetrics_frontier.data import source
 from torchmetrics_frontier.gilbo.encoders import training
 from torchmetrics_frontier.metrics.base import RowMetric
 from torchmetrics_frontier.two_sample.presets import FrontierPreset
@@ -148,7 +148,7 @@ def test_warnings_point_at_the_callers_line(kind):
 
 
 def test_no_progress_bar_is_drawn_into_a_file(capfd, monkeypatch):
-    for module in (sources, training):
+    for module in (source, training):
         monkeypatch.setattr(module, "tqdm", lambda *arguments, **options: tqdm(*arguments, **options | {"delay": 0}))
     PAIRED.expected(*PAIRED.data())
     FI.expected(*FI.data(), feature=torch.sin, batch_size=8)
@@ -196,7 +196,7 @@ def test_global_random_state_and_grad_mode_are_untouched(kind):
     torch.rand(1)
     assert kind.expected(*kind.data()) == value
     # The copy rate draws only for its p-value, and to choose among very many rows.
-    assert (kind.expected(*kind.data(), seed=1) == value) == (kind is COPIES)
+    assert (kind.expected(*kind.data(), **kind.with_seed(1)) == value) == (kind in (COPIES, BALLS))
 
 
 def test_merge_state_gives_the_value_of_all_rows(kind):
@@ -322,19 +322,20 @@ def test_absurd_two_sample_options_are_refused_at_once(name, values):
 
 
 def test_options_are_readable_shown_and_never_silently_stale(kind):
-    metric = kind.make(seed=7)
+    chosen = kind.with_seed(7) or {"num_neighbours": 7}
+    metric = kind.make(**chosen)
     for name, parameter in inspect.signature(kind.cls).parameters.items():
         if name == "train":  # a method of every module
             continue
         if name != "kwargs":
-            assert getattr(metric, name) == (kind.options | {"seed": 7}).get(name, parameter.default)
+            assert getattr(metric, name) == (kind.options | chosen).get(name, parameter.default)
         if name not in ("kwargs", "feature", "condition_feature", "generator", "max_bytes"):
             with pytest.raises(AttributeError, match=f"`{name}` is fixed"):
                 setattr(metric, name, getattr(metric, name))
-    assert "seed=7" in repr(metric)
+    assert f"{next(iter(chosen))}=7" in repr(metric)
     metric.feature, metric.max_bytes = Extractor(), 2 * 300 * 6 * 4
     kind.feed(metric.update, *kind.data())
-    assert metric.compute() == kind.expected(*kind.data(), feature=Extractor(), seed=7)
+    assert metric.compute() == kind.expected(*kind.data(), feature=Extractor(), **chosen)
     with pytest.raises(ValueError, match="max_bytes=14,400"):
         kind.feed(metric.update, *kind.data())
 

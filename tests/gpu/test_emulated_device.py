@@ -12,7 +12,7 @@ from torch import distributions, nn
 
 from tests.helpers.encoders import GaussianEncoder
 from tests.helpers.images import write_images
-from tests.helpers.kinds import COPIES, FI, PAIRED, normal, noted
+from tests.helpers.kinds import BALLS, COPIES, FI, PAIRED, normal, noted
 from tests.helpers.ranks import Ranks
 from tests.helpers.tiny_models import PHOTO, text_model, vision_model
 from tests.helpers.trainers import QUIET, InStandalone, loader, plain_model
@@ -79,6 +79,8 @@ def test_metrics_their_reports_and_their_functions(on_device, kind):
         metric, data = fed_on(device, kind, kind.data(100)), [rows[:60].to(device) for rows in kind.data()]
         values = metric.compute(), kind.function(*data, **kind.options)
         assert {value.device for value in values} == {device}
+        if kind is BALLS:
+            return [*map(float, values), metric.report().recall]
         if kind is COPIES:
             return [*map(float, values), metric.report().closest_pairs[0].distance]
         extra = metric.calibration().observed.mean() if kind.is_paired else metric.scores()[0].mean()
@@ -302,7 +304,9 @@ def test_self_log_over_several_validations(on_device, kind):
     def task(device):
         trainer, batches = trainer_on(device, num_sanity_val_steps=0), loader(*kind.data(100))
         trainer.fit(
-            InStandalone(kind, **{} if kind.is_paired or kind is COPIES else {"quantizer": "kmeans"}), batches, batches
+            InStandalone(kind, **{} if kind.is_paired or kind in (COPIES, BALLS) else {"quantizer": "kmeans"}),
+            batches,
+            batches,
         )
         return float(trainer.callback_metrics["value"])
 

@@ -9,6 +9,7 @@ from torchmetrics_frontier import (
     GILBO,
     MAUVE,
     PRD,
+    PRDC,
     CopyRate,
     DivergenceFrontier,
     FrontierIntegral,
@@ -49,6 +50,10 @@ class Kind:
         """Between one process and several."""
         return ROUNDING if self.cls in (FrontierIntegral, DivergenceFrontier) else 1e-5 if self.is_paired else 1e-14
 
+    def with_seed(self, seed):
+        """As options. PRDC draws nothing, and so takes none."""
+        return {} if self.cls is PRDC else {"seed": seed}
+
     def make(self, **options):
         return self.cls(**self.options | options)
 
@@ -84,4 +89,5 @@ SHARP = Kind(FrontierIntegral, functional.frontier_integral, {"blur": False})
 PAIRED = Kind(GILBO, functional.gilbo, {"prior": "normal", "max_steps": 10})
 TRAIN = normal(500, 6, seed=99)
 COPIES = Kind(CopyRate, functional.copy_rate, {"train": TRAIN})
-KINDS = [*TWO_SAMPLE, PAIRED, COPIES]
+BALLS = Kind(PRDC, functional.prdc, {"summary": "density"})
+KINDS = [*TWO_SAMPLE, PAIRED, COPIES, BALLS]

@@ -18,6 +18,8 @@ def as_output(value: float | Floats, device: torch.device = CPU) -> Tensor: ...
 def as_output(value: float | SomeCurve, device: torch.device = CPU) -> Tensor | SomeCurve: ...
 def as_output(value: Any, device: torch.device = CPU) -> Any:
     """A tensor or a curve of tensors, on `device` so that Lightning can keep and reduce it there."""
+    if isinstance(value, dict):
+        return {name: as_output(part, device) for name, part in value.items()}
     if isinstance(value, tuple):
         return type(value)(*(column.to(widest_dtype(device)).to(device) for column in value))
     return torch.tensor(value, dtype=widest_dtype(device), device=device)

@@ -37,7 +37,7 @@ from torchmetrics_frontier.gilbo.pipeline import estimate
 from torchmetrics_frontier.gilbo.priors import PriorOption
 from torchmetrics_frontier.gilbo.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
 from torchmetrics_frontier.neighbours.copies import find_copies
-from torchmetrics_frontier.neighbours.prdc import MOST_NEIGHBOURS, find_overlap
+from torchmetrics_frontier.neighbours.prdc import MOST_NEIGHBOURS, PARTS, Summary, find_overlap
 from torchmetrics_frontier.two_sample.measure import Measure
 from torchmetrics_frontier.two_sample.presets import Count, FrontierPreset, MAUVEPreset, PRDPreset, QuantizerOption
 
@@ -239,15 +239,21 @@ def prd(
 
 @untraced
 def prdc(
-    real: Any, fake: Any, *, feature: Feature | None = None, num_neighbours: int = 5, batch_size: int = 256
-) -> dict[str, Tensor]:
+    real: Any,
+    fake: Any,
+    *,
+    feature: Feature | None = None,
+    num_neighbours: int = 5,
+    summary: Summary | None = None,
+    batch_size: int = 256,
+) -> dict[str, Tensor] | Tensor:
     """Precision, recall, density and coverage, by the balls that reach from each row to its k-th nearest neighbour.
 
     `real` and `fake` have shape (n, ...) and (m, ...), or are any source that `Features.extract` takes. `feature` is
     applied in batches of `batch_size`. `PRDC` defines the four values.
 
     Returns:
-        A scalar for each of "precision", "recall", "density" and "coverage". Higher is better.
+        A scalar for each of "precision", "recall", "density" and "coverage", or the one that `summary` names.
 
     Raises:
         ValueError: If an option is out of range, or the sides differ in width.
@@ -262,10 +268,11 @@ def prdc(
         tensor(0.5200, dtype=torch.float64)
     """
     count = arguments.integer("num_neighbours", num_neighbours, 1, MOST_NEIGHBOURS)
+    arguments.choice("summary", summary, (*PARTS, None))
     rows = rows_of({"real": real, "fake": fake}, feature, batch_size)
     device = rows["real"].device
-    overlap = fit_alone(lambda sets, world: find_overlap(sets, count, world), rows, device)
-    return {part: as_output(value, device) for part, value in overlap.report.value.items()}
+    overlap = fit_alone(lambda sets, world: find_overlap(sets, count, summary, world), rows, device)
+    return cast("dict[str, Tensor] | Tensor", as_output(overlap.report.value, device))
 
 
 @untraced

@@ -1,7 +1,7 @@
 """Precision, recall, density and coverage, as a metric."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
@@ -12,7 +12,7 @@ from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES
 from torchmetrics_frontier.metrics.sided import SidedMetric
-from torchmetrics_frontier.neighbours.prdc import MOST_NEIGHBOURS, PARTS, Overlap, PRDCReport, find_overlap
+from torchmetrics_frontier.neighbours.prdc import MOST_NEIGHBOURS, PARTS, Overlap, PRDCReport, Summary, find_overlap
 
 
 class PRDC(SidedMetric[Overlap]):
@@ -29,6 +29,7 @@ class PRDC(SidedMetric[Overlap]):
     Args:
         feature: A callable or module that maps a batch to rows. With `None` the samples are the features.
         num_neighbours: k, from 1 to 100.
+        summary: One of the four names, to compute that alone as a scalar, as `self.log` needs it.
         reset_real_features: `False` keeps the real rows over `reset()`, until new ones are fed.
         max_bytes: The most that the stored rows may take on one rank.
         kwargs: The keyword arguments of `torchmetrics.Metric`.
@@ -54,6 +55,7 @@ class PRDC(SidedMetric[Overlap]):
     logged_parts = PARTS
     higher_is_better: bool | None = True
     num_neighbours: int
+    summary: Summary | None
     seed = 0  # nothing is drawn
 
     def __init__(
@@ -61,18 +63,20 @@ class PRDC(SidedMetric[Overlap]):
         feature: Feature | None = None,
         *,
         num_neighbours: int = 5,
+        summary: Summary | None = None,
         reset_real_features: bool = True,
         max_bytes: int = DEFAULT_MAX_BYTES,
         **kwargs: Any,
     ) -> None:
         count = arguments.integer("num_neighbours", num_neighbours, 1, MOST_NEIGHBOURS)
-        options = {"feature": feature, "num_neighbours": count}
-        super().__init__(options, ("prdc", count), reset_real_features, max_bytes, **kwargs)
+        arguments.choice("summary", summary, (*PARTS, None))
+        options = {"feature": feature, "num_neighbours": count, "summary": summary}
+        super().__init__(options, ("prdc", count, summary), reset_real_features, max_bytes, **kwargs)
 
-    def compute(self) -> dict[str, Tensor]:
+    def compute(self) -> dict[str, Tensor] | Tensor:
         """The four values for the rows of all ranks, in float64. Every rank must call it."""
         with self._fitted() as (overlap, _):
-            return {part: as_output(value, self.device) for part, value in overlap.report.value.items()}
+            return cast("dict[str, Tensor] | Tensor", as_output(overlap.report.value, self.device))
 
     def report(self) -> PRDCReport:
         """The four values as floats, with the numbers of rows. Every rank must call it. It shares `compute`'s work."""
@@ -80,7 +84,7 @@ class PRDC(SidedMetric[Overlap]):
             return overlap.report
 
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Overlap:
-        return find_overlap(rows, self.num_neighbours, world)
+        return find_overlap(rows, self.num_neighbours, self.summary, world)
 
     def _unscored(self, notes: list[str]) -> Overlap:
-        return Overlap(notes)
+        return Overlap(notes, PRDCReport(summary=self.summary))

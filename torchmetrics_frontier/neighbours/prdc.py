@@ -7,7 +7,7 @@ each rank's rows visit all others in turn.
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -15,14 +15,15 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.exceptions import UnscorableError
-from torchmetrics_frontier._runtime.serialization import Report
+from torchmetrics_frontier._runtime.serialization import Report, plain
 from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.data.sample_sets import SIDES, SampleSets, notes_on_repeats, prepare
 from torchmetrics_frontier.neighbours import scan
 from torchmetrics_frontier.two_sample.pipeline import require_scorable
 
 Part = TypeVar("Part")
-PARTS = ("precision", "recall", "density", "coverage")
+Summary = Literal["precision", "recall", "density", "coverage"]
+PARTS: tuple[str, ...] = get_args(Summary)
 #: Each query keeps its neighbours so far, and a block has a group of columns for each.
 MOST_NEIGHBOURS = 100
 #: A squared distance is off by up to so many roundings of the squared lengths. A row that is so near a ball's edge is
@@ -45,6 +46,7 @@ class PRDCReport(Report):
         coverage: The share of the real balls that hold a fake row.
         num_real: The real rows, over all ranks.
         num_fake: Likewise the fake rows.
+        summary: Which of the four is the `value`, if one is.
     """
 
     precision: float = math.nan
@@ -53,14 +55,23 @@ class PRDCReport(Report):
     coverage: float = math.nan
     num_real: int = 0
     num_fake: int = 0
+    summary: Summary | None = None
 
     @property
-    def value(self) -> dict[str, float]:
+    def parts(self) -> dict[str, float]:
         """The four numbers by their names."""
         return {part: getattr(self, part) for part in PARTS}
 
+    @property
+    def value(self) -> Any:
+        """What `compute` returns, as floats."""
+        return self.parts if self.summary is None else self.parts[self.summary]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"value": plain(self.value)}
+
     def __str__(self) -> str:
-        parts = ", ".join(f"{part} {value:.4f}" for part, value in self.value.items())
+        parts = ", ".join(f"{part} {value:.4f}" for part, value in self.parts.items())
         return f"PRDC: {parts}\n  rows: {self.num_real:,} real, {self.num_fake:,} fake"
 
 
@@ -88,12 +99,15 @@ class _Balls(NamedTuple):
         return float((self.radii / usual).clamp(min=1)[is_wide].sum())
 
 
-def find_overlap(rows: Mapping[str, Rows], count: int, world: World) -> Overlap:
+def find_overlap(rows: Mapping[str, Rows], count: int, summary: Summary | None, world: World) -> Overlap:
     """With `count` neighbours. Every rank must call it."""
     sets = prepare(rows, world)
     if sets["real"].layout.is_labels:
         raise ValueError("Integers of shape (n,) are category labels, which have no neighbours. Pass rows of floats.")
-    sizes, notes = PRDCReport(num_real=sets["real"].size, num_fake=sets["fake"].size), notes_on_repeats(sets)
+    sizes, notes = (
+        PRDCReport(num_real=sets["real"].size, num_fake=sets["fake"].size, summary=summary),
+        notes_on_repeats(sets),
+    )
     try:
         require_scorable(sets)
         if min(sizes.num_real, sizes.num_fake) <= count:
@@ -113,7 +127,7 @@ def find_overlap(rows: Mapping[str, Rows], count: int, world: World) -> Overlap:
         pairs / (count * sizes.num_fake),
         covered / sizes.num_real,
     )
-    return Overlap(notes, PRDCReport(*shares, sizes.num_real, sizes.num_fake))
+    return Overlap(notes, PRDCReport(*shares, sizes.num_real, sizes.num_fake, summary))
 
 
 def _balls(sets: SampleSets, count: int, world: World) -> tuple[_Balls, _Balls, scan.Points]:
@@ -139,7 +153,10 @@ def _balls(sets: SampleSets, count: int, world: World) -> tuple[_Balls, _Balls, 
         return sum(world.gather(balls.blurred)) > _BLURRED_SHARE * size
 
     own = world.run(lambda: [counted(side) for side in SIDES])
-    points = _from_rank(min(sets["real"].summaries), lambda: scan.Points.around(own[0]), world)
+    summaries = sets["real"].summaries
+    points = _from_rank(
+        max(summaries, key=lambda rank: summaries[rank].size), lambda: scan.Points.around(own[0]), world
+    )
     real, fake = (around(rows, points) for rows in own)
     if is_blurred(real, sets["real"].size) or is_blurred(fake, sets["fake"].size):
         points = replace(points, dtype=torch.float64)

@@ -23,6 +23,8 @@ def plot_results(results: Any, name: str, higher_is_better: bool | None, ax: Axe
     """Scalars in order, with a band of two standard errors where they are reports that have one, or else curves."""
     labelled = _labelled(results)
     values = [getattr(result, "value", result) for result in labelled.values()]
+    if isinstance(values[0], dict) and len(values) == 1:  # several values of one report
+        return plot_results(values[0], name, higher_is_better, ax)
     if type(values[0]) in CURVE_AXES:
         return plot_curves(results, ax)
     ax = axes_or_new(ax)
@@ -105,7 +107,9 @@ def plot_models(reports: Mapping[str, Any], higher_is_better: bool, copy_rates: 
         values.set_yticks(range(len(reports)), labels, fontfamily=fonts)
         values.set_ylim(len(reports) - 0.5, -0.5)
         direction, band = "higher" if higher_is_better else "lower", "" if error is None else ", ± 2 standard errors"
-        values.set_xlabel(f"{getattr(report, 'name', 'CopyRate')} ({direction} is better){band}")
+        values.set_xlabel(
+            f"{getattr(report, 'name', None) or getattr(report, 'summary', 'CopyRate')} ({direction} is better){band}"
+        )
         if isinstance(report, TwoSampleReport):
             plot_curves_and_coarse(dict(zip(wrapped, reports.values(), strict=True)), curves)
         else:

@@ -22,7 +22,7 @@ _TITLES = {
     "mauve": "MAUVE",
     "prd F8": "PRD F8",
     "prd F1/8": "PRD F1/8",
-    **{name: name.replace("_", " ").capitalize() for name in ("frontier", "copy_rate", *PRDCReport().value)},
+    **{name: name.replace("_", " ").capitalize() for name in ("frontier", "copy_rate", *PRDCReport().parts)},
 }
 _PARTS_OF_INTEGRAL = ("missing", "excess", "coarse", "sharp")
 #: Values in [0, 1] have so many decimals. Any others have about as many digits, and an exponent if they grow too long.
@@ -115,7 +115,7 @@ class Sheet(NamedTuple):
 def numbers_in(name: str, report: Any) -> dict[str, float]:
     """A report's main numbers, by the names of their columns."""
     if isinstance(report, PRDCReport):
-        return {part if name == "prdc" else f"{name} {part}": value for part, value in report.value.items()}
+        return {part if name == "prdc" else f"{name} {part}": value for part, value in report.parts.items()}
     if isinstance(report.value, PRDCurve):
         return {f"{name} F8": report.value.f_beta(8), f"{name} F1/8": report.value.f_beta(1 / 8)}
     return {name: report.value} if isinstance(report.value, float) else {}

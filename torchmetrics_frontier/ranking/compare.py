@@ -151,8 +151,8 @@ def require_ranking(name: str, metric: SidedMetric[Any]) -> None:
     """Raise unless the metric can put models in order."""
     if isinstance(metric, TwoSampleMetric) and not isinstance(metric.measure.score([]), float):
         problem = "is a curve. Give it a `summary=`, or put another first"
-    elif isinstance(metric, PRDC):
-        problem = "has four values. Put another first"
+    elif isinstance(metric, PRDC) and metric.summary is None:
+        problem = "has four values. Give it a `summary=`, or put another first"
     elif metric.higher_is_better is None:
         problem = "does not say whether higher is better. Put another first"
     else:

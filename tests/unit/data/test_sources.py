@@ -218,14 +218,14 @@ def test_unreadable_array_files_name_the_cause(tmp_path):
     np.save(tmp_path / "cut.npy", ROWS)
     for name in ("two.npz", "cut.npy"):
         (tmp_path / f"cut{Path(name).suffix}").write_bytes((tmp_path / name).read_bytes()[:-100])
-    (tmp_path / "table.csv").touch()
+    (tmp_path / "table.xlsx").touch()
     for name, message in {
         "two.npz": r"\['real', 'fake'\].*`field`",
         "unnamed.npz": r"\['arr_0', 'arr_1'\]",
         "objects.npy": "numbers or texts",
         "cut.npy": "damaged",
         "cut.npz": "cut short",
-        "table.csv": "neither a folder",
+        "table.xlsx": "neither a folder",
         "absent": "no file or folder",
     }.items():
         with pytest.raises((ValueError, FileNotFoundError), match=message):

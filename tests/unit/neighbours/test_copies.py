@@ -149,8 +149,8 @@ def test_the_checkpoint_is_from_before_the_model_began_to_copy(groups, tmp_path)
 def test_compare_and_the_shell_take_the_training_set(shell):
     sets = {"train": WIDE_TRAIN, "val": HELD_OUT, "copier": WIDE_TRAIN[:500], "honest": NEW + 0.2}
     table = compare(HELD_OUT, {name: sets[name] for name in ("copier", "honest")}, train=WIDE_TRAIN)
-    assert [table.reports[model]["copy_rate"].value for model in table.ranking] == pytest.approx([1, 0], abs=0.005)
-    assert "best, but copies its training data" in str(table)
+    assert [table.reports[model]["copy_rate"].value for model in table.ranking] == pytest.approx([0, 1], abs=0.005)
+    assert str(table).splitlines()[2].endswith("  copies its training data")
     for name, rows in sets.items():
         np.save(name, rows)
     output = shell("compare val.npy copier.npy honest.npy --train train.npy --json -")[1]

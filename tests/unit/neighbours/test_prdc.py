@@ -9,7 +9,7 @@ from torchmetrics import MetricCollection
 
 from tests.helpers.kinds import normal, noted
 from tests.helpers.states import loaded, saved
-from torchmetrics_frontier import MAUVE, PRDC, functional
+from torchmetrics_frontier import MAUVE, PRDC, compare, functional
 
 REAL, FAKE = normal(900, 16), 1.1 * normal(700, 16, seed=1) + 0.2
 FAR_APART = 1e4 * (torch.arange(900) % 3)[:, None]
@@ -85,6 +85,14 @@ def test_rows_that_cannot_be_scored_give_nan_and_the_cause(fake, options, cause)
 def test_real_rows_with_many_copies_get_a_warning():
     _, (note,) = noted(fed(REAL[:, :3].sign(), FAKE[:, :3].sign()).compute)
     assert "900 real rows have 5 or more copies" in note
+
+
+def test_one_of_the_four_can_be_the_value_and_all_can_be_plotted():
+    metric = fed(REAL, FAKE)
+    assert fed(REAL, FAKE, summary="recall").compute() == metric.compute()["recall"]
+    assert [label.get_text() for label in metric.plot()[1].get_xticklabels()] == list(metric.compute())
+    table = compare(REAL, {"far": FAKE + 1, "near": FAKE}, metrics=PRDC(summary="coverage"))
+    assert (table.best, "coverage" in table.plot()[1][0].get_xlabel()) == ("near", True)
 
 
 def test_labels_and_wrong_options_are_refused():
