@@ -93,7 +93,7 @@ def explain_texts(real: Sequence[str], fake: Sequence[str]) -> list[Finding]:
     shared = np.prod([np.bincount(side, minlength=len(codes)) / len(side) for side in keys], 0).sum()
     sides = Sides(len(real), len(fake), min(weight_of(side, shared) for side in keys))
     copies = _duplicates(keys, corpus)
-    named = [copies, *_of_marks(corpus, sides), *_of_forms(corpus, sides), *_of_amounts(corpus, sides)]
+    named = [copies, *_of_marks(corpus, sides), *_of_forms(corpus), *_of_amounts(corpus, sides)]
     # Half of the level goes to these, and half to the phrases.
     candidates: list[_Candidate] = [
         (
@@ -149,7 +149,7 @@ def _of_marks(corpus: Corpus, sides: Sides) -> Iterator[_Trait]:
         yield replace(_stated(subject, f"there is {what}", times > 0), most_evidence=float(per_token))
 
 
-def _of_forms(corpus: Corpus, sides: Sides) -> Iterator[_Trait]:
+def _of_forms(corpus: Corpus) -> Iterator[_Trait]:
     return (_stated(subject, what, [*map(has, corpus.texts)]) for subject, (what, has) in _FORMS.items())
 
 

@@ -47,7 +47,7 @@ class ImageFolder:
         return self._name(self.paths[position]), _decode(_open(self.paths[position]))
 
     def _name(self, path: str) -> str:
-        return Path(path).relative_to(self.folder).as_posix()
+        return path.removeprefix(os.path.join(self.folder, "")).replace(os.sep, "/")
 
     def batches(self, part: range, size: int) -> Iterator[Pictures]:
         """The next batch is decoded in threads while the last one is used."""
