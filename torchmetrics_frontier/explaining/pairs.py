@@ -45,6 +45,11 @@ class Column:
         return self.kind in ("date", "time")
 
     @cached_property
+    def distinct(self) -> tuple[Any, Integers, Integers]:
+        """The sorted distinct values, each row's place among them, and their counts. A NaN comes last."""
+        return np.unique(self.values, return_inverse=True, return_counts=True)
+
+    @cached_property
     def levels(self) -> tuple[Integers, list[str]]:
         """A few kinds of value, chosen blind to the sides, with their names. The last is that of gaps."""
         if self.labels is not None:
@@ -53,25 +58,32 @@ class Column:
             places = np.append(np.full(len(self.labels), len(kept)), len(kept) + 1)
             places[kept] = range(len(kept))
             return places[self.values], [*(self.labels[i] for i in kept), "a rare value", "a gap"]
-        ordered = np.sort(self.values[~np.isnan(self.values)])
-        if not len(ordered):
-            return np.zeros(len(self.values), np.int64), ["a gap"]
-        tops = np.unique(ordered)
+        distinct, places, counts = self.distinct
+        tops = distinct[~np.isnan(distinct)]
+        if not len(tops):
+            return places, ["a gap"]
+        ordered = tops.repeat(counts[: len(tops)])
         if len(tops) > _MOST_LEVELS:
             tops = np.unique(ordered[(len(ordered) - 1) * np.arange(1, _NUM_RANGES + 1) // _NUM_RANGES])
         bottoms = ordered[np.append(0, np.searchsorted(ordered, tops[:-1], "right"))]
         names = [
             " to ".join(dict.fromkeys(spelled(v, self.kind) for v in ends)) for ends in zip(bottoms, tops, strict=True)
         ]
-        return np.searchsorted(tops, self.values), [*names, "a gap"]
+        return np.searchsorted(tops, distinct)[places], [*names, "a gap"]
 
     @cached_property
     def ranks(self) -> list[Floats]:
         """Within each side, standardized, and NaN for gaps."""
-        from scipy.stats import rankdata  # slow to import
+        distinct, places, _ = self.distinct
 
-        by_side = [rankdata(side, nan_policy="omit") for side in np.split(self.values, [self.num_real])]
-        return [(r - np.nanmean(r)) / np.nanstd(r) if len(np.unique(r[r > 0])) > 1 else r * np.nan for r in by_side]
+        def of_side(own: Integers) -> Floats:
+            counts = np.bincount(own, minlength=len(distinct)) * ~np.isnan(distinct)
+            if np.count_nonzero(counts) < 2:
+                return np.full(len(own), np.nan)
+            centred = counts.cumsum() - (counts + counts.sum()) / 2
+            return np.where(np.isnan(distinct), np.nan, centred / np.sqrt(np.average(centred**2, weights=counts)))[own]
+
+        return [of_side(side) for side in np.split(places, [self.num_real])]
 
 
 def counts_of(first: Column, second: Column) -> Floats:
@@ -141,14 +153,18 @@ def _evidence_within(counts: Floats, totals: Floats) -> Floats:
 def _of_correlations(first: Column, second: Column, sides: Sides) -> Difference | None:
     correlations, variance = [], 0.0
     for ours, theirs in zip(first.ranks, second.ranks, strict=True):
-        both = ~np.isnan(ours + theirs)
-        ours, theirs = (ranks[both] for ranks in (ours, theirs))
-        if both.sum() < 30 or not (ours.std() and theirs.std()):
+        products = ours * theirs
+        both = ~np.isnan(products)
+        if (count := np.count_nonzero(both)) < 30:
             return None
-        ours, theirs = ((ranks - ranks.mean()) / ranks.std() for ranks in (ours, theirs))
-        correlations.append(float((ours * theirs).mean()))
+        if count < len(products):
+            ours, theirs = ours[both], theirs[both]
+            if not (spread := ours.std() * theirs.std()):
+                return None
+            products = (ours - ours.mean()) * (theirs - theirs.mean()) / spread
+        correlations.append(float(products.mean()))
         # Never below that of independent columns, since a few rows of rare values can carry all of it.
-        variance += max(1.0, float((ours * theirs).var())) / (sides.weight * both.sum())
+        variance += max(1.0, float(products.var())) / (sides.weight * count)
     evidence = (correlations[0] - correlations[1]) ** 2 / variance
     real, fake = (f"{round(value, 2) + 0.0:.2f}" for value in correlations)
     sentence = f"their rank correlation is {fake} in generated rows and {real} in real ones"

@@ -89,7 +89,7 @@ def _keys(columns: Mapping[str, Column], num_real: int) -> tuple[list[Any], floa
     """By side, a number that is equal for equal rows, and the chance of two equal rows among independent columns."""
     keys, by_chance = np.zeros(1, np.uint64), 1.0
     for column in columns.values():
-        _, codes, counts = np.unique(column.values, return_inverse=True, return_counts=True)
+        _, codes, counts = column.distinct
         keys = scramble(keys + codes.astype(np.uint64))
         by_chance *= float((counts * (counts - 1)).sum() + 1) / len(codes) ** 2
     return np.split(keys, [num_real]), by_chance

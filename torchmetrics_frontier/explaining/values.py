@@ -67,7 +67,7 @@ def traits_of(real: Floats, fake: Floats, kind: Kind, noun: str) -> Iterator[Tra
     yield stated(f"is {above} {name(real[-1])}", within(np.nextafter(real[-1], np.inf), np.inf), _SPECIFIC, True)
     yield stated(f"is {below} {name(real[0])}", within(-np.inf, np.nextafter(real[0], -np.inf)), _SPECIFIC, True)
 
-    pooled = np.sort(np.concatenate([real, fake]))
+    pooled = np.sort(np.concatenate([real, fake]), kind="stable")  # which only merges the two
     distinct, counts = np.unique(pooled, return_counts=True)
     for value in distinct[np.argsort(-counts, kind="stable")[:_NUM_VALUES]]:
         is_all = any(side[0] == value == side[-1] for side in (real, fake))
