@@ -55,7 +55,11 @@ def _noise_entropy(deviation: float) -> float:
 
 def _through_noise(function, deviation: float) -> float:
     """I(f(z) + noise; z) for one standard normal z."""
-    values = function(special.ndtri((np.arange(4000) + 0.5) / 4000))
+    return _of_noisy(function(special.ndtri((np.arange(4000) + 0.5) / 4000)), deviation)
+
+
+def _of_noisy(values: np.ndarray, deviation: float) -> float:
+    """I(v + noise; v) for a v that takes the `values` equally often."""
     grid = np.linspace(values.min() - 6 * deviation, values.max() + 6 * deviation, 3000)
     return _entropy(stats.norm.pdf(grid[:, None], values, deviation).mean(1), grid) - _noise_entropy(deviation)
 
@@ -129,6 +133,52 @@ def rectified(n: int, seed: int = 0) -> Channel:
     z, noise = rng.standard_normal((2, n, 12))
     rows = (_turned(z, rng).clip(min=0) + 0.1 * noise) @ rng.standard_normal((12, 100))
     return rows, z, 12 * _through_noise(lambda v: v.clip(min=0), 0.1)
+
+
+def directions(n: int, seed: int = 0) -> Channel:
+    """The direction of two of three latents, up to its sign, chooses one of six images. Posteriors are bow ties."""
+    rng = np.random.default_rng(seed)
+    z = rng.standard_normal((n, 3))
+    return rng.random((6, 64))[(np.arctan2(z[:, 0], z[:, 1]) % np.pi * 6 / np.pi).astype(int)], z, np.log(6)
+
+
+def mirrored(n: int, seed: int = 0) -> Channel:
+    """Eight latents plus noise, all with one random sign, mixed into 32 columns. Posteriors have two distant modes."""
+    rng = np.random.default_rng(seed)
+    z, noise = rng.standard_normal((2, n, 8))
+    rows = rng.choice([-1, 1], (n, 1)) * (z + 0.2 * noise)
+    return rows @ rng.standard_normal((8, 32)), z, 8 * np.log(1 + 0.2**-2) / 2 - np.log(2)
+
+
+def products(n: int, seed: int = 0) -> Channel:
+    """Products of two pairs of six rotated latents, with noise, mixed into 16 columns. Posteriors are hyperbolas."""
+    rng = np.random.default_rng(seed)
+    z = rng.standard_normal((n, 6))
+    along = _turned(z, rng)
+    rows = along[:, :2] * along[:, 2:4] + 0.2 * rng.standard_normal((n, 2))
+    many = np.random.default_rng(0).standard_normal((2, 4_000_000)).prod(0)
+    return rows @ rng.standard_normal((2, 16)), z, 2 * _of_noisy(np.sort(many)[500::1000], 0.2)
+
+
+def codebook(n: int, seed: int = 0) -> Channel:
+    """The nearest of 32 codes to five latents chooses an image, to which a little noise is added."""
+    fixed, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    codes, z = fixed.standard_normal((32, 5)), rng.standard_normal((n, 5))
+
+    def nearest(latents: np.ndarray) -> np.ndarray:
+        return (latents @ codes.T - np.square(codes).sum(1) / 2).argmax(1)
+
+    truth = stats.entropy(np.bincount(nearest(fixed.standard_normal((1_000_000, 5)))))
+    return rng.random((32, 100))[nearest(z)] + 0.05 * rng.standard_normal((n, 100)), z, float(truth)
+
+
+def classes(n: int, seed: int = 0) -> Channel:
+    """One uniform latent chooses among four distant classes, each with its own linear map of eleven noisy others."""
+    rng = np.random.default_rng(seed)
+    z, noise = rng.uniform(-1, 1, (n, 12)), rng.standard_normal((n, 11))
+    maps, centres, chosen = rng.standard_normal((4, 11, 40)), 4 * rng.standard_normal((4, 40)), (2 * z[:, 0] + 2) // 1
+    rows = np.einsum("nd,ndw->nw", z[:, 1:] + 0.1 * noise, maps[chosen.astype(int)]) + centres[chosen.astype(int)]
+    return rows, z, np.log(4) + 11 * _of_noisy((np.arange(4000) + 0.5) / 2000 - 1, 0.1)
 
 
 #: By name, a function of the number of pairs and a seed, the prior, and the share of the truth that the tests ask for.
