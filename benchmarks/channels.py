@@ -35,6 +35,13 @@ def memorizer(n: int, bits: int, seed: int = 0) -> Channel:
     return stored[((z[:, :bits] > 0) << np.arange(bits)).sum(1)], z, float(np.log(len(stored)))
 
 
+def indexed(n: int, seed: int = 0) -> Channel:
+    """One of eight latents chooses among a hundred stored images, to which noise is added."""
+    rng = np.random.default_rng(seed)
+    stored, z = rng.standard_normal((100, 200)), rng.standard_normal((n, 8))
+    return stored[(100 * special.ndtr(z[:, 0])).astype(int)] + 0.3 * rng.standard_normal((n, 200)), z, np.log(100)
+
+
 def rounded(n: int, latents: int, levels: int, seed: int = 0) -> Channel:
     """Uniform latents, each rounded down to one of a few levels."""
     z = np.random.default_rng(seed).uniform(-1, 1, (n, latents))
@@ -189,6 +196,7 @@ TUNED = {
     "squashed, 64 → 784": (partial(linear_channel, latents=64, width=784, squash=True), "normal", 0.95),
     "memorizer, 3 bits": (partial(memorizer, bits=3), "normal", 0.95),
     "memorizer, 10 bits": (partial(memorizer, bits=10), "normal", 0.95),
+    "a hundred noisy images": (indexed, "normal", 0.85),
     "rounded, 8 latents, 4 levels": (partial(rounded, latents=8, levels=4), "uniform", 0.95),
     "independent": (independent, "normal", 0.95),
     "folded, 4 latents": (folded, "normal", 0.85),
@@ -198,11 +206,16 @@ TUNED = {
     "spiral, 5 latents": (partial(spiral, latents=5), "normal", 0.88),
     "spiral, 25 latents": (partial(spiral, latents=25), "normal", 0.85),
     "student": (student, "normal", 0.75),
+    "the largest of ten latents": (largest, "normal", 0.77),
+    "waves of three latents": (waves, "normal", 0.8),
+    "twelve rectified latents": (rectified, "normal", 0.9),
+    "two rings": (rings, "normal", 0.9),
+    "six directions": (directions, "normal", 0.8),
+    "mirrored, 8 latents": (mirrored, "normal", 0.7),
 }
 #: Written before the encoder was tuned, and not looked at until it was.
 SET_ASIDE = {
-    "the largest of ten latents": largest,
-    "waves of three latents": waves,
-    "two rings": rings,
-    "twelve rectified latents": rectified,
+    "products of two pairs of latents": (products, "normal"),
+    "a codebook of 32 images": (codebook, "normal"),
+    "four classes with linear maps": (classes, "uniform"),
 }

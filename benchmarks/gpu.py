@@ -26,7 +26,7 @@ class Sizes(NamedTuple):
     images: int = 4000
     files: int = 2000
     layers: int = 12
-    gilbo_steps: int = 2000
+    gilbo_steps: int | None = None
     rounds: int = 3
 
 
@@ -37,7 +37,7 @@ def copy_rate(real: torch.Tensor, fake: torch.Tensor) -> float:
     return float(fed(CopyRate(real[::2]).to(real.device), real[1::2], fake).compute())
 
 
-def gilbo(real: torch.Tensor, max_steps: int) -> float:
+def gilbo(real: torch.Tensor, max_steps: int | None) -> float:
     metric, latents = GILBO("normal", max_steps=max_steps).to(real.device), torch.randn_like(real[:, :NUM_LATENTS])
     shown = real + torch.nn.functional.pad(latents, (0, real.shape[1] - NUM_LATENTS))
     for pair in zip(shown.split(BATCH_SIZE), latents.split(BATCH_SIZE), strict=True):

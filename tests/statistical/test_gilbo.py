@@ -11,7 +11,6 @@ from examples.fashion_mnist import VAE, trained
 from tests.helpers.encoders import GaussianEncoder, fed, noisy
 from tests.helpers.kinds import normal
 from torchmetrics_frontier.functional import gilbo
-from torchmetrics_frontier.gilbo.encoders.linear import Reader
 
 
 @pytest.mark.parametrize("name", channels.TUNED)
@@ -24,14 +23,14 @@ def test_tight_and_valid(name):
     assert (report.num_pairs, report.num_scored) == (10_000, 2000)
 
 
-def test_images_are_read_better_with_the_wide_refiner_than_without(fashion_mnist, monkeypatch):
+def test_both_networks_read_a_decoder_better_than_the_regression_that_they_start_from(fashion_mnist):
     torch.manual_seed(0)
     model = trained(VAE(8), 20_000, max_epochs=1, accelerator="cpu")
     with torch.no_grad():
         pairs = model.sample(3000)
-    with_both = fed(*pairs, max_steps=500).compute()
-    monkeypatch.setattr(Reader, "has_more_components", False)
-    assert with_both > fed(*pairs, max_steps=500).compute()
+    linear, conv, default = (gilbo(*pairs, "normal", encoder=name, noise=0.1) for name in ("linear", "conv", None))
+    assert min(conv, default) > linear + 0.1
+    assert conv > 0.85 * default
 
 
 @pytest.mark.parametrize("prior", ["normal", "uniform"])
@@ -42,7 +41,7 @@ def test_the_papers_encoder(prior):
     assert 0.7 < report.value < 2 * math.log(2)
 
 
-def test_the_beta_head_does_not_settle_on_the_prior_when_most_latents_are_unused():
+def test_the_papers_encoder_does_not_settle_on_the_prior_when_most_latents_are_unused():
     latents = torch.erf(normal(3000, 64) / 2**0.5)
     images = 0.5 + 0.1 * latents[:, :2].repeat_interleave(32, 1).view(-1, 1, 8, 8)
     assert gilbo(images + normal(1, 1, 8, 8), latents, "uniform", encoder="conv", max_steps=300) > 0.5

@@ -35,7 +35,7 @@ from torchmetrics_frontier.functional.outputs import as_output
 from torchmetrics_frontier.gilbo.model import Circumstances, Generator
 from torchmetrics_frontier.gilbo.pipeline import estimate
 from torchmetrics_frontier.gilbo.priors import PriorOption
-from torchmetrics_frontier.gilbo.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
+from torchmetrics_frontier.gilbo.recipe import EncoderOption, Recipe
 from torchmetrics_frontier.neighbours.copies import find_copies
 from torchmetrics_frontier.neighbours.prdc import MOST_NEIGHBOURS, PARTS, Summary, find_overlap
 from torchmetrics_frontier.two_sample.measure import Measure
@@ -315,7 +315,7 @@ def gilbo(
     encoder: EncoderOption = None,
     generator: Feature | None = None,
     noise: float = 0.0,
-    max_steps: int = DEFAULT_MAX_STEPS,
+    max_steps: int | None = None,
     seed: int = 0,
     batch_size: int = 256,
 ) -> Tensor:

@@ -18,7 +18,8 @@ from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.rows import Floats, Integers, Rows
 from torchmetrics_frontier.data.sample_sets import notes_on_repeats, prepare
 from torchmetrics_frontier.gilbo.encoders.protocol import fit_mixture
-from torchmetrics_frontier.gilbo.encoders.training import Pairs, Task, TrainingCurve
+from torchmetrics_frontier.gilbo.encoders.task import Task, Tensors, cut
+from torchmetrics_frontier.gilbo.encoders.training import TrainingCurve
 from torchmetrics_frontier.gilbo.model import Bound, Generator, Model
 from torchmetrics_frontier.gilbo.priors import Prior, check_distribution, check_support
 from torchmetrics_frontier.gilbo.recipe import Recipe
@@ -82,7 +83,7 @@ def _fit(split: Split, recipe: Recipe, generator: Generator | None, world: World
                 task = _fresh_task(generator, split, prior, recipe)
             else:
                 samples = in_order([(indices, samples) for indices, samples, _ in parts])
-                task = Task(*Pairs(samples, latents).cut(train_end), prior, recipe.max_steps, None)
+                task = Task(*cut(samples, latents, train_end), prior, recipe.max_steps, None)
             encoder = recipe.build_encoder(split.sample_shape, prior)
             curve = encoder.fit(task)
             return encoder.fitted_state(), *fit_mixture(encoder, task.validation, prior), curve
@@ -96,12 +97,13 @@ def _fit(split: Split, recipe: Recipe, generator: Generator | None, world: World
 
 
 def _fresh_task(generator: Generator, split: Split, prior: Prior, recipe: Recipe) -> Task:
-    def draw(count: int) -> Pairs:
+    def draw(count: int) -> Tensors:
         latents = prior.sample(count)
-        return Pairs(torch.cat([generator.generate(part, split)[1] for part in latents.split(_BLOCK)]), latents)
+        return torch.cat([generator.generate(part, split)[1] for part in latents.split(_BLOCK)]), latents
 
     count = split.max_fit_pairs // 2
-    return Task(*draw(count).cut(int(count * TRAIN_SHARE)), prior, recipe.max_steps, draw)
+    samples, latents = draw(count)
+    return Task(*cut(samples, latents, int(count * TRAIN_SHARE)), prior, recipe.max_steps, draw)
 
 
 def _score_own_pairs(model: Model, world: World) -> tuple[Integers, Floats, Floats]:

@@ -7,14 +7,14 @@ from typing import Literal
 from torch import nn
 
 from torchmetrics_frontier._runtime import arguments
+from torchmetrics_frontier.gilbo.encoders.conv import ConvEncoder
 from torchmetrics_frontier.gilbo.encoders.default import DefaultEncoder
 from torchmetrics_frontier.gilbo.encoders.linear import LinearEncoder
-from torchmetrics_frontier.gilbo.encoders.networks import ConvEncoder, UserEncoder
 from torchmetrics_frontier.gilbo.encoders.protocol import Encoder
+from torchmetrics_frontier.gilbo.encoders.user import UserEncoder
 from torchmetrics_frontier.gilbo.priors import Prior, PriorOption, check_prior
 
 EncoderOption = Literal["linear", "conv"] | Callable[[], nn.Module] | None
-DEFAULT_MAX_STEPS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Recipe:
     prior: PriorOption
     encoder: EncoderOption
     noise: float
-    max_steps: int
+    max_steps: int | None
     seed: int
 
     def __post_init__(self) -> None:
@@ -38,7 +38,8 @@ class Recipe:
             arguments.choice("encoder", self.encoder, (None, "linear", "conv"), "a function that builds a module")
         if isinstance(self.noise, bool) or self.noise != 0:
             arguments.between("noise", self.noise)
-        arguments.integer("max_steps", self.max_steps, 1, 10**9)
+        if self.max_steps is not None:
+            arguments.integer("max_steps", self.max_steps, 1, 10**9)
         arguments.seed(self.seed)
 
     def build_encoder(self, sample_shape: tuple[int, ...], prior: Prior) -> Encoder:
@@ -46,7 +47,7 @@ class Recipe:
         if callable(self.encoder):
             return UserEncoder(self.encoder, sample_shape).to(prior.device)
         if self.encoder == "conv":
-            return ConvEncoder(sample_shape, prior).to(prior.device)
+            return ConvEncoder(sample_shape)
         return LinearEncoder() if self.encoder == "linear" else DefaultEncoder()
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Recipe":

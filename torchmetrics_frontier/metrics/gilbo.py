@@ -18,7 +18,7 @@ from torchmetrics_frontier.gilbo.encoders.training import TrainingCurve
 from torchmetrics_frontier.gilbo.model import Bound, Circumstances, Generator, Model
 from torchmetrics_frontier.gilbo.pipeline import estimate
 from torchmetrics_frontier.gilbo.priors import PriorOption
-from torchmetrics_frontier.gilbo.recipe import DEFAULT_MAX_STEPS, EncoderOption, Recipe
+from torchmetrics_frontier.gilbo.recipe import EncoderOption, Recipe
 from torchmetrics_frontier.gilbo.report import GILBOReport, landmarks
 from torchmetrics_frontier.metrics.base import DEFAULT_MAX_BYTES, RowMetric
 
@@ -76,7 +76,7 @@ class GILBO(RowMetric[Bound]):
         encoder: EncoderOption = None,
         generator: Feature | None = None,
         noise: float = 0.0,
-        max_steps: int = DEFAULT_MAX_STEPS,
+        max_steps: int | None = None,
         seed: int = 0,
         max_bytes: int = DEFAULT_MAX_BYTES,
         **kwargs: Any,

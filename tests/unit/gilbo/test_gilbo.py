@@ -12,28 +12,12 @@ from tests.helpers.encoders import GaussianEncoder, fed, noisy
 from tests.helpers.kinds import PAIRED, normal
 from torchmetrics_frontier import GILBO, FrontierWarning
 from torchmetrics_frontier.functional import gilbo
-from torchmetrics_frontier.gilbo.encoders.boxes import Boxes
 
 
 def drawn(prior, n, seed=0):
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         return prior.sample((n,))
-
-
-def test_boxes_are_a_density_that_their_draws_follow():
-    parameters = normal(4, 1, 2, 3).expand(-1, 40_000, -1, -1)
-    axes = torch.tensor([[1.0, 0.5], [-0.3, 1.5]])
-    boxes = Boxes(
-        axes, parameters[0].log_softmax(2), parameters[1], parameters[2] / 2 - 1.5, (parameters[3] + 0.5).exp()
-    )
-    grid = torch.cartesian_prod(*[torch.linspace(-8, 8, 200)] * 2)
-    masses = boxes.log_density(grid)[:, -1].exp() * (16 / 199) ** 2
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        draws = boxes.sample()
-    assert masses.sum() == pytest.approx(1, abs=0.005)
-    torch.testing.assert_close(draws.T @ draws / len(draws), (grid.T * masses) @ grid, atol=0.03, rtol=0.03)
 
 
 @pytest.mark.parametrize("dims", [1, 8])

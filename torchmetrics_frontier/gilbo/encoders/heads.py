@@ -6,15 +6,9 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.distributions import Beta, Chi2, Distribution, Independent, Normal
+from torch.distributions import Chi2, Distribution, Independent
 
-from torchmetrics_frontier.gilbo.priors import standard_normal_log_density, total_only
-
-_BIN_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)
-_MOST = _BIN_COUNTS[-1]
-_PSEUDOCOUNT = 0.1
-#: The nats by which a table must beat the prior on all validation pairs. Among so many, some beat it by luck.
-_EVIDENCE = 7.0
+from torchmetrics_frontier.gilbo.priors import total_only
 
 
 class Head(Protocol):
@@ -29,95 +23,66 @@ class Head(Protocol):
 
 @dataclass(frozen=True)
 class StudentT:
-    """The multivariate t of r = (v − loc) @ whitening / scale: p(r) ∝ (1 + |r|²/ν)^(−(ν + d)/2).
+    """The multivariate t of r = (v − loc) @ mixing · exp(log_sharpness): p(r) ∝ (1 + |r|²/ν)^(−(ν + d)/2).
 
-    Its heavy tails keep a stray pair from costing thousands of nats. `whitening` is upper triangular, or a vector
-    that stands for a diagonal.
+    Its heavy tails keep a stray pair from costing thousands of nats. `mixing` is upper triangular with a diagonal of
+    ones, or `None` for uncorrelated coordinates.
     """
 
     loc: Tensor
-    whitening: Tensor
-    log_scale: Tensor
-    dof: Tensor
+    mixing: Tensor | None
+    log_sharpness: Tensor
+    dof: float
+
+    def whiten(self, values: Tensor) -> Tensor:
+        residuals = values - self.loc
+        return (residuals if self.mixing is None else residuals @ self.mixing) * self.log_sharpness.exp()
+
+    def unwhiten(self, white: Tensor) -> Tensor:
+        """Without the location."""
+        residuals = white / self.log_sharpness.exp()
+        if self.mixing is not None:
+            residuals = torch.linalg.solve_triangular(self.mixing, residuals, upper=True, left=False)
+        return residuals
 
     def log_density(self, values: Tensor) -> Tensor:
-        squares = (whiten(values - self.loc, self.whitening) * (-self.log_scale).exp()).square().cumsum(1)
-        diagonal = self.whitening if self.whitening.ndim == 1 else self.whitening.diagonal()
-        halves = torch.arange(1, values.shape[1] + 1, device=values.device) / 2
-        return student_log_density(squares, (diagonal.log() - self.log_scale).cumsum(-1), self.dof, halves)
+        dims = torch.arange(1, values.shape[1] + 1, device=values.device)
+        squares = self.whiten(values).square().cumsum(1)
+        return _standard_log_density(squares, dims, values.new_full((), self.dof)) + self.log_sharpness.cumsum(-1)
+
+    def log_total(self, values: Tensor) -> Tensor:
+        """The last column of `log_density`, in the fewest operations, for training."""
+        dims, dof, white = values.shape[1], self.dof, self.whiten(values)
+        power = (dof + dims) / 2
+        constant = math.lgamma(power) - math.lgamma(dof / 2) + (dof * math.log(dof) - dims * math.log(math.pi)) / 2
+        return torch.sub(self.log_sharpness.sum(-1) + constant, (white.square().sum(1) + dof).log(), alpha=power)
 
     def sample(self) -> Tensor:
-        stretch = (self.dof / Chi2(self.dof).sample((len(self.loc), 1))).sqrt()
-        return self.loc + unwhiten(torch.randn_like(self.loc) * stretch * self.log_scale.exp(), self.whitening)
+        stretch = (self.dof / Chi2(self.loc.new_full((), self.dof)).sample((len(self.loc), 1))).sqrt()
+        return self.loc + self.unwhiten(torch.randn_like(self.loc) * stretch)
+
+    def calibration(self, values: Tensor) -> tuple[float, float, float]:
+        """The highest mean log-density of `values`, with the change of `log_sharpness` and the `dof` that give it."""
+        dims, squares = values.shape[1], self.whiten(values).square().sum(1)
+        # The more latents, the more a small change matters, so the grid is finest around 0.
+        steps = torch.linspace(-1, 1, 41)
+        options = torch.cartesian_prod(steps * steps.abs(), torch.logspace(0.3, 2.7, 9)).to(values)
+        changes, dofs = options.T[:, :, None]
+        terms = _standard_log_density(squares * (2 * changes).exp(), dims, dofs) + dims * changes
+        scores = (terms + self.log_sharpness.sum(-1)).nan_to_num(-1e4, -1e4, -1e4).mean(1, keepdim=True)
+        score, change, dof = torch.cat([scores, options], 1)[scores.argmax()].tolist()
+        return score, change, dof
 
 
-def student_log_density(squares: Tensor, log_volume: Tensor, dof: Tensor, halves: Tensor | float) -> Tensor:
-    """For whitened residuals of squared length `squares` in 2·`halves` dimensions."""
-    constant = (dof / 2 + halves).lgamma() - (dof / 2).lgamma() - halves * (dof * math.pi).log()
-    return constant + log_volume - (dof / 2 + halves) * (squares / dof).log1p()
+def _standard_log_density(squares: Tensor, dims: Tensor | int, dof: Tensor) -> Tensor:
+    """For whitened residuals of these squared lengths."""
+    power = (dof + dims) / 2
+    return power.lgamma() - (dof / 2).lgamma() - dims / 2 * (dof * math.pi).log() - power * (squares / dof).log1p()
 
 
-def whiten(residuals: Tensor, whitening: Tensor) -> Tensor:
-    return residuals * whitening if whitening.ndim == 1 else residuals @ whitening
-
-
-def unwhiten(white: Tensor, whitening: Tensor) -> Tensor:
-    if whitening.ndim == 1:
-        return white / whitening
-    residuals: Tensor = torch.linalg.solve_triangular(whitening, white, upper=True, left=False)
-    return residuals
-
-
-def pick(log_probs: Tensor) -> Tensor:
-    """An index along the last dimension, which is kept."""
-    is_passed = log_probs[..., :-1].exp().cumsum(-1) < torch.rand_like(log_probs[..., :1])
-    return is_passed.sum(-1, keepdim=True)
-
-
-def as_levels(values: Tensor) -> Tensor:
-    """Φ(v) in [0, 1), so that `(levels * b).long()` is one of b bins of equal standard normal probability."""
-    levels: Tensor = torch.special.ndtr(values).clamp(max=1 - 1e-6)
-    return levels
-
-
-@dataclass(frozen=True)
-class Histogram:
-    """Independent coordinates, each the standard normal reweighted within `num_bins` bins of equal probability.
-
-    `log_probs` has shape (n, d, most bins). This has the sharp edges that a generator with discrete outputs needs.
-    """
-
-    log_probs: Tensor
-    num_bins: Tensor
-
-    def log_density(self, values: Tensor) -> Tensor:
-        chosen = self.log_probs.gather(2, (as_levels(values) * self.num_bins).long()[:, :, None])[:, :, 0]
-        return (chosen + self.num_bins.log() + standard_normal_log_density(values)).cumsum(1)
-
-    def sample(self) -> Tensor:
-        bins = pick(self.log_probs)[:, :, 0].minimum(self.num_bins - 1)
-        levels = (bins + torch.rand(bins.shape, device=bins.device)) / self.num_bins
-        values: Tensor = torch.special.ndtri(levels.clamp(1e-7, 1 - 1e-7))
-        return values
-
-
-@dataclass(frozen=True)
-class BetaOfLevels:
-    """Independent Beta distributions of Φ(v). For a uniform prior this is the paper's Beta head on z."""
-
-    alpha: Tensor
-    beta: Tensor
-
-    def log_density(self, values: Tensor) -> Tensor:
-        log_norm = self.alpha.lgamma() + self.beta.lgamma() - (self.alpha + self.beta).lgamma()
-        below, above = torch.special.log_ndtr(values), torch.special.log_ndtr(-values)
-        terms: Tensor = (self.alpha - 1) * below + (self.beta - 1) * above - log_norm
-        return (terms + standard_normal_log_density(values)).cumsum(1)
-
-    def sample(self) -> Tensor:
-        levels = Beta(self.alpha, self.beta, validate_args=False).sample()
-        values: Tensor = torch.special.ndtri(levels.clamp(1e-7, 1 - 1e-7))
-        return values
+def pick(log_probs: Tensor, dim: int) -> Tensor:
+    """A random index along `dim`, which is kept. Unlike `multinomial`, a NaN raises no error."""
+    return (log_probs - torch.empty_like(log_probs).exponential_().log()).argmax(dim, keepdim=True)
 
 
 @dataclass(frozen=True)
@@ -142,49 +107,3 @@ class AnyDistribution:
     def sample(self) -> Tensor:
         values: Tensor = self.distribution.sample()
         return values.reshape(len(values), -1)
-
-
-def diagonal_normal(loc: Tensor, scale: Tensor) -> AnyDistribution:
-    return AnyDistribution(Normal(loc, scale, validate_args=False))
-
-
-@dataclass(frozen=True)
-class Tables:
-    """Which guess each latent reads, into how many bins both are cut, and the log-probabilities."""
-
-    source: Tensor
-    guess_bins: Tensor
-    value_bins: Tensor
-    log_probs: Tensor
-
-    @classmethod
-    def fit(cls, train: tuple[Tensor, Tensor], validation: tuple[Tensor, Tensor]) -> "Tables":
-        """Count the training pairs, and keep for each latent the table that validates best.
-
-        Each part is guesses of shape (sources, n, d) and values of shape (n, d), in the normal chart.
-        """
-        parts = [[as_levels(tensor).mT.contiguous() for tensor in part] for part in (train, validation)]
-        options = [(s, rows, bins) for s in range(len(train[0])) for bins in _BIN_COUNTS for rows in {bins, _MOST}]
-        tables, likelihoods = [], []
-        for source, rows, bins in options:
-            counts, held_out = (_count(guesses[source] * rows, values * bins) for guesses, values in parts)
-            weights = counts + _PSEUDOCOUNT
-            weights[:, :, bins:] = 0
-            tables.append((weights / weights.sum(2, keepdim=True)).log())
-            gain = (held_out * (tables[-1] + math.log(bins)))[:, :, :bins].sum((1, 2))
-            likelihoods.append(gain - _EVIDENCE * (bins > 1))
-        best = torch.stack(likelihoods).argmax(0)
-        sources, guess_bins, value_bins = torch.tensor(options, device=best.device)[best].T.contiguous()
-        return cls(sources, guess_bins, value_bins, torch.stack(tables)[best, torch.arange(len(best)).to(best)])
-
-    def __call__(self, guesses: Tensor) -> Histogram:
-        levels = as_levels(guesses.gather(0, self.source.expand(1, *guesses.shape[1:]))[0].nan_to_num())
-        latents = torch.arange(len(self.source), device=guesses.device)
-        return Histogram(self.log_probs[latents, (levels * self.guess_bins).long()], self.value_bins)
-
-
-def _count(guess_bins: Tensor, value_bins: Tensor) -> Tensor:
-    """Counts of shape (d, guess bins, value bins) from fractional bins of shape (d, n)."""
-    cells = guess_bins.long() * _MOST + value_bins.long()
-    counts = torch.zeros(len(cells), _MOST**2, device=cells.device)
-    return counts.scatter_add_(1, cells, counts.new_ones(()).expand(cells.shape)).view(-1, _MOST, _MOST)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from torchmetrics_frontier.gilbo.encoders.heads import Head
-from torchmetrics_frontier.gilbo.encoders.training import Pairs, Task, TrainingCurve
+from torchmetrics_frontier.gilbo.encoders.task import Task, Tensors, in_blocks
+from torchmetrics_frontier.gilbo.encoders.training import TrainingCurve
 from torchmetrics_frontier.gilbo.priors import Prior
 
 #: The least weight of the prior. No pair can score below its logarithm, −6.9.
@@ -51,9 +52,8 @@ class Posterior:
 
     def sample(self) -> Tensor:
         draws = [self.prior.charts[name].decode(head.sample().nan_to_num()) for name, head in self.heads]
-        count = self.count
-        component = torch.multinomial(self.log_weights.exp(), count, replacement=True)
-        return torch.stack([self.prior.sample(count), *draws])[component, torch.arange(count, device=component.device)]
+        component = torch.multinomial(self.log_weights.exp(), self.count, replacement=True)
+        return torch.stack([self.prior.sample(self.count), *draws]).take_along_dim(component[None, :, None], 0)[0]
 
 
 def _log_ratios(heads: list[tuple[str, Head]], prior: Prior, latents: Tensor) -> Tensor:
@@ -69,15 +69,16 @@ def _log_ratios(heads: list[tuple[str, Head]], prior: Prior, latents: Tensor) ->
     return torch.stack(ratios)
 
 
-def fit_mixture(encoder: Encoder, validation: Pairs, prior: Prior) -> tuple[Tensor, float, float]:
+def fit_mixture(encoder: Encoder, validation: Tensors, prior: Prior) -> tuple[Tensor, float, float]:
     """The log-weights that suit the validation pairs best, by expectation-maximization, a ceiling and their score.
 
     Capping scores can only lower the bound. It keeps one latent far in the prior's tail from inflating the mean.
     """
-    blocks = zip(validation.samples.split(256), validation.latents.split(256), strict=True)
-    ratios = torch.cat([_log_ratios(encoder.heads(x, prior), prior, z)[:, :, -1].T for x, z in blocks])
+    ratios = torch.cat(
+        [_log_ratios(encoder.heads(x, prior), prior, z)[:, :, -1].T for x, z in in_blocks(validation, 256)]
+    )
     weights = torch.full_like(ratios[0], 1 / ratios.shape[1])
-    for _ in range(100):
+    for _ in range(30):
         weights = (1 - _PRIOR_WEIGHT) * (ratios + weights.log()).softmax(1).mean(0)
         weights[0] += _PRIOR_WEIGHT
     weights[1:] *= weights[1:] > _NEGLIGIBLE  # such a head would only cost time

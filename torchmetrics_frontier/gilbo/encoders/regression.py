@@ -1,20 +1,18 @@
-"""Closed-form guesses of the latents and of their posterior's axes. Training pairs get leave-one-out guesses."""
+"""Closed-form guesses of the latents, and the spread around them. Training pairs get leave-one-out guesses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from torchmetrics_frontier._runtime import linalg
-from torchmetrics_frontier.gilbo.encoders.heads import StudentT, student_log_density, whiten
+from torchmetrics_frontier.gilbo.encoders.heads import StudentT
 
 #: With more latents than this, no d × d matrix is formed.
 MAX_COUPLED_DIMS = 1024
 #: The narrowest encoding, as a share of the latents' spread. It keeps an invertible generator's value finite.
 NARROWEST = 1e-4
-#: The residuals' second moments are regressed on so many inputs and their products.
-_NUM_INPUTS = 16
-_NUM_STEPS, _CLIP = 40, 4.0
+_MOST_NEIGHBOURS, _BLOCK = 16_384, 256
 
 
 @dataclass(frozen=True)
@@ -29,9 +27,9 @@ class Ridge:
         count, mean = len(targets), targets.double().mean(0)
         centred, unit = targets.double() - mean, components / squares.sqrt()
         effects = unit.T @ centred
-        # Ridge is the first power. Higher ones cut small components off more sharply, which suits noisy samples.
         penalties = squares[0] * torch.logspace(3, -13, 65, dtype=torch.float64, device=squares.device)[:, None]
-        filters = torch.cat([1 / (1 + (penalties / squares) ** power) for power in (1, 2, 6)])
+        # The square cuts small components off more sharply than plain ridge does, which suits noisy samples.
+        filters = 1 / (1 + (penalties / squares).square())
         dof = filters.sum(1, keepdim=True) + 1
 
         def errors(effects: Tensor, centred: Tensor) -> Tensor:
@@ -65,14 +63,16 @@ class Neighbours:
     latents: Tensor
 
     @classmethod
-    def fit(cls, points: Tensor, latents: Tensor) -> tuple["Neighbours", Tensor]:
-        kept = min(len(points), 16_384)
-        neighbours = cls(linalg.as_targets(points[:kept].to(torch.float32)), latents[:kept])
-        blocks = enumerate(points.split(256))
-        return neighbours, torch.cat([neighbours(block, first_row=256 * index) for index, block in blocks])
+    def fit(cls, points: Tensor, latents: Tensor) -> "Neighbours":
+        return cls(linalg.as_targets(points[:_MOST_NEIGHBOURS]), latents[:_MOST_NEIGHBOURS])
 
-    def __call__(self, points: Tensor, first_row: int | None = None) -> Tensor:
-        squares = (linalg.as_queries(points.to(torch.float32)) @ self.targets).clamp_(min=0)
+    def __call__(self, points: Tensor, leave_out: bool = False) -> Tensor:
+        """With `leave_out`, the `points` are the training samples, and none is its own neighbour."""
+        starts = range(0, len(points), _BLOCK)
+        return torch.cat([self._means(points[at : at + _BLOCK], at if leave_out else None) for at in starts])
+
+    def _means(self, points: Tensor, first_row: int | None) -> Tensor:
+        squares = (linalg.as_queries(points) @ self.targets).clamp_(min=0)
         if first_row is not None:
             squares.diagonal(first_row).fill_(torch.inf)
         nearest, index = squares.topk(min(16, len(self.latents) - 1), largest=False)
@@ -86,63 +86,14 @@ def fit_student(residuals: Tensor, held_out: Tensor, spread: Tensor) -> StudentT
     lengths = (residuals / spread).norm(dim=1, keepdim=True)
     clipped = (residuals * (2 * linalg.quantile(lengths, 0.9) / lengths).nan_to_num(1.0).clamp(max=1.0)).double()
     variances = clipped.square().mean(0) + floor
-    whitenings = [variances.rsqrt().float()]
-    if dims <= MAX_COUPLED_DIMS:
-        covariance, identity = clipped.T @ clipped / len(clipped), torch.eye(dims).to(clipped)
-        factors = [
-            torch.linalg.cholesky(covariance + (floor + s * variances).diag(), upper=True) for s in (1e-9, 0.03, 1)
-        ]
-        whitenings = [torch.linalg.solve_triangular(factor, identity, upper=True).float() for factor in factors]
-        whitenings.append(variances.rsqrt().diag().float())
-
-    zero = residuals.new_zeros(())
-    log_scales, dofs = torch.linspace(-1, 1, 41).to(zero), torch.logspace(0.3, 2.7, 9).to(zero)
-    candidates, scores = [], []
-    for whitening in whitenings:
-        squares = whiten(held_out, whitening).square().sum(1, keepdim=True) * (-2 * log_scales).exp()
-        diagonal = whitening if whitening.ndim == 1 else whitening.diagonal()
-        for dof in dofs:
-            scores.append(student_log_density(squares, diagonal.log().sum() - dims * log_scales, dof, dims / 2).mean(0))
-            candidates.append((whitening, dof))
-    candidate, size = divmod(int(torch.stack(scores).nan_to_num(-torch.inf).argmax()), len(log_scales))
-    whitening, dof = candidates[candidate]
-    return StudentT(zero, whitening, log_scales[size].expand(dims).clone(), dof.clone())
-
-
-def independent_axes(residuals: Tensor, guesses: Tensor, inputs: Tensor) -> Tensor:
-    """Axes, as columns, along which the `residuals` have unit variance and are as independent as can be.
-
-    They jointly diagonalize the ways in which the covariance changes with the `inputs`, and that of the `guesses`.
-    Where that leaves a choice, they make the residuals least like a Gaussian, as independent component analysis does.
-    """
-    whitening = _whitening(residuals.double())
-    white = (residuals.double() @ whitening).clamp(-_CLIP, _CLIP)
-    leading = inputs[:, :_NUM_INPUTS].double()
-    leading = ((leading - leading.mean(0)) / leading.std(0).clamp(min=1e-9)).clamp(-_CLIP, _CLIP)
-    features = torch.cat([leading, (leading[:, :, None] * leading[:, None]).flatten(1)], 1)
-    squares, directions = linalg.principal_axes(features.sub_(features.mean(0)), torch.float64)
-    is_resolved = squares > 1e-6 * squares[0]
-    # Each entry of these has about unit noise.
-    changes = [
-        (white * column[:, None]).T @ white
-        for column in (features @ (directions[:, is_resolved] * squares[is_resolved].rsqrt())).T
-    ]
-    explained = (guesses.double() @ whitening).T.cov().reshape(white.shape[1], -1)
-    matrices = torch.stack([*changes, explained / (1 + explained.diagonal().mean()) * len(white) ** 0.5])
-
-    rotation = torch.linalg.eigh((matrices @ matrices).sum(0)).eigenvectors
-    for _ in range(_NUM_STEPS):
-        mapped, along = matrices @ rotation, white @ rotation
-        of_changes = (mapped * (mapped * rotation).sum(1, keepdim=True)).sum(0)
-        cubes = along.pow(3)
-        # Weighted by the ratio of the two statistics' noise.
-        of_tails = (white.T @ cubes - 3 * len(white) * rotation) * ((cubes * along).mean(0) - 3) / 6
-        left, _, right = torch.linalg.svd(of_changes + of_tails)
-        rotation = left @ right
-    return torch.matmul(whitening, rotation).float()
-
-
-def _whitening(rows: Tensor) -> Tensor:
-    variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
-    whitening: Tensor = axes * variances.clamp(min=NARROWEST**2).rsqrt()
-    return whitening
+    zero, candidates = residuals.new_zeros(()), []
+    if dims > MAX_COUPLED_DIMS:
+        candidates.append(StudentT(zero, None, -variances.log().float() / 2, 1.0))
+    else:
+        covariance = clipped.T @ clipped / len(clipped)
+        for share in (1e-9, 0.03, 0.5, 1.0):
+            factor = torch.linalg.cholesky(torch.lerp(covariance + floor.diag(), variances.diag(), share), upper=True)
+            mixing = torch.linalg.solve_triangular(factor, factor.diagonal().diag(), upper=True)
+            candidates.append(StudentT(zero, mixing.float(), -factor.diagonal().log().float(), 1.0))
+    (_, change, dof), best = max(((one.calibration(held_out), one) for one in candidates), key=lambda pair: pair[0])
+    return replace(best, log_sharpness=best.log_sharpness + change, dof=dof)

@@ -1,42 +1,27 @@
-"""The pairs that an encoder learns from, and the training loop of all networks."""
+"""The training loop of all networks, and the two ways in which the validation pairs steer it."""
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from torchmetrics_frontier.gilbo.encoders.views import Standardized
-from torchmetrics_frontier.gilbo.priors import Prior
+from torchmetrics_frontier.gilbo.encoders.optimizer import RotatedAdam
+from torchmetrics_frontier.gilbo.encoders.task import Task, Tensors, in_blocks
 
-BATCH_SIZE = 128
-_MAX_HALVINGS = 6
-#: A network has nothing to learn if after so many steps and checks without a record, it has gained at most this share.
-_TRIAL_STEPS, _TRIAL_CHECKS, _NO_GAIN = 300, 4, 0.005
-Tensors = tuple[Tensor, ...]
-
-
-class Pairs(NamedTuple):
-    samples: Tensor
-    latents: Tensor
-
-    def cut(self, index: int) -> tuple["Pairs", "Pairs"]:
-        """The training pairs, which end at `index`, and the validation pairs."""
-        train, validation = Pairs(*(rows[:index] for rows in self)), Pairs(*(rows[index:] for rows in self))
-        return train._without_outliers(), validation
-
-    def _without_outliers(self) -> "Pairs":
-        """Replace each far-out pair by the next one, which leaves all other pairs in their batches."""
-        inliers = (~Standardized.fit(self.samples).is_outlier(self.samples)).nonzero()[:, 0]
-        if len(inliers) == len(self.samples):
-            return self
-        following = torch.searchsorted(inliers, torch.arange(len(self.samples), device=inliers.device))
-        index = inliers[following % len(inliers)]
-        return Pairs(self.samples[index], self.latents[index])
+_NUM_CHECKS, _MOST_STEPS_BETWEEN, _WARMUP_STEPS = 12, 500, 10
+#: So many training pairs are scored at a check, in one block.
+_NUM_SEEN = 1024
+#: By default a network takes this many steps times the root of the number of training pairs: 335 for 7,000.
+_STEPS_PER_ROOT, _FEWEST_STEPS = 4.0, 240
+#: The best decay loses about this share of the gain on deep and on noisy generators alike.
+_SHARE_LOST, _PACE_OF_DECAY, _LEAST_DECAY, _MOST_DECAY = 0.35, 0.8, 0.2, 8.0
+#: In nats. Smaller gains and losses are chance.
+_SLIGHT_GAIN = 0.01
 
 
 class TrainingCurve(NamedTuple):
@@ -54,100 +39,125 @@ class TrainingCurve(NamedTuple):
 
     @property
     def converged(self) -> bool:
-        """Whether training stopped on a plateau, or its second half gained under 1% (at least 0.02 nats)."""
+        """Whether training stopped on a plateau, or its last quarter gained under 1% (at least 0.02 nats)."""
         if self.reached_plateau or not self.steps:
             return True
-        best, halfway = max(self.scores), max(self.scores[: (len(self.scores) + 1) // 2])
+        best, earlier = max(self.scores), max(self.scores[: math.ceil(0.75 * len(self.scores))])
         # A few steps gain little too, but only because they are few.
-        return self.steps[-1] >= 500 and best - halfway < max(0.02, 0.01 * abs(best))
+        return self.steps[-1] >= 50 and best - earlier < max(0.02, 0.01 * abs(best))
+
+
+class Check(NamedTuple):
+    """The mean scores of some training pairs and of the validation pairs after a step."""
+
+    step: int
+    seen: float
+    unseen: float
+
+
+#: Adjusts the optimizer's settings after the last of the checks, and says whether to stop.
+Steering = Callable[[list[Check], dict[str, Any]], bool]
+
+
+@dataclass
+class HalveOnPlateaus:
+    """Halves the learning rate after five checks and 100 steps without a record, and stops at the sixth time."""
+
+    halvings: int = 0
+    stalled: int = 0
+
+    def __call__(self, checks: list[Check], settings: dict[str, Any]) -> bool:
+        is_record = checks[-1].unseen > max(check.unseen for check in checks[:-1]) + 1e-3
+        self.stalled = 0 if is_record else self.stalled + 1
+        if self.stalled >= 5 and self.stalled * checks[1].step >= 100:
+            self.halvings, self.stalled = self.halvings + 1, 0
+            settings["peak_lr"] /= 2
+        return self.halvings == 6
+
+
+def adapt_weight_decay(checks: list[Check], settings: dict[str, Any]) -> bool:
+    """Raises the decay if too much of the gain on the training pairs is lost on the validation pairs, or lowers it.
+
+    No one decay suits all generators: a deep one needs a weak decay, and a noisy one a strong one.
+    """
+    first, last = checks[0], checks[-1]
+    kept = max(check.unseen for check in checks) - first.unseen + _SLIGHT_GAIN
+    lost = max(0.0, last.seen - first.seen - (last.unseen - first.unseen))
+    decay = settings["weight_decay"] * math.exp(_PACE_OF_DECAY * (lost / (lost + kept) - _SHARE_LOST))
+    settings["weight_decay"] = min(max(decay, _LEAST_DECAY), _MOST_DECAY)
+    return False
 
 
 @dataclass(frozen=True)
-class Task:
-    """What an encoder is fitted on. `draw` makes fresh pairs, if there is a generator."""
+class Regimen:
+    """How a network is trained that starts from a closed form, to which its decay pulls it back."""
 
-    train: Pairs
-    validation: Pairs
-    prior: Prior
-    max_steps: int
-    draw: Callable[[int], Pairs] | None
+    learning_rate: float
+    weight_decay: float
+    batch_size: int
+    share_of_steps: float = 1.0
 
-    def batches(self, prepared: Tensors, prepare: Callable[[Tensor, Tensor], Tensors]) -> Iterator[Tensors]:
-        """Endless batches: of fresh pairs after `prepare`, or else of `prepared`, which stands for `train`."""
-        while True:
-            tensors = prepared if self.draw is None else prepare(*self.draw(8 * BATCH_SIZE))
-            order = torch.randperm(len(tensors[0])).to(tensors[0].device)
-            for batch in order.split(BATCH_SIZE)[: max(1, len(order) // BATCH_SIZE)]:
-                yield tuple(tensor[batch] for tensor in tensors)
+    def train(self, network: nn.Module, score: Callable[..., Tensor], task: Task) -> TrainingCurve:
+        """Fresh pairs cannot be overfitted, so they need no decay, and without decay a lower rate does better."""
+        rate, decay = (self.learning_rate / 3, 0.0) if task.draw else (self.learning_rate, self.weight_decay)
+        steer = HalveOnPlateaus() if task.draw else adapt_weight_decay
+        most = task.max_steps or max(_FEWEST_STEPS, _STEPS_PER_ROOT * math.sqrt(len(task.train[0])))
+        optimizer = RotatedAdam(network.parameters(), rate, decay)
+        return train(network, score, task, optimizer, steer, math.ceil(self.share_of_steps * most), self.batch_size)
 
 
 def train(
     network: nn.Module,
     score: Callable[..., Tensor],
-    batches: Iterator[Tensors],
-    validation: Tensors,
-    optimizer: torch.optim.Optimizer,
     task: Task,
-    is_noisy: bool = False,
+    optimizer: torch.optim.Optimizer | RotatedAdam,
+    steer: Steering,
+    num_steps: int,
+    batch_size: int,
 ) -> TrainingCurve:
-    """Maximize the mean of `score`, and leave `network` at its best on `validation`.
+    """Maximize the mean of `score` at a rate that falls to 0, and leave `network` at its best on the validation pairs.
 
-    The learning rate follows a cosine down to the step limit, and is halved on each plateau. If the rate is so high
-    that the score `is_noisy` until it has fallen, training on fixed pairs stops only if it gains nothing at all.
+    The steps between two checks never wait for the device.
     """
-    is_fresh = task.draw is not None
-    interval = max(1, min(task.max_steps // 20, 500 if is_fresh else 100))
-    patience = max(5 if is_fresh else 2, math.ceil(100 / interval))
-    is_done, halvings, stalled, steps, scores = False, 0, 0, [0], [_validate(network, score, validation)]
-    best, parameters = copy.deepcopy(network.state_dict()), list(network.parameters())
+    interval, batches = min(math.ceil(num_steps / _NUM_CHECKS), _MOST_STEPS_BETWEEN), task.batches(batch_size)
+    of_negative_mean = torch.full((batch_size,), -1 / batch_size, device=task.prior.device)
+    settings = optimizer.param_groups[0]
+    settings["peak_lr"] = settings["lr"]
 
-    def rate(step: int) -> float:
-        return min(1.0, (step + 1) / 20) * (1 + math.cos(math.pi * step / task.max_steps)) * math.pow(0.5, 1 + halvings)
+    def check(step: int) -> Check:
+        network.eval()
+        parts = next(in_blocks(task.train, _NUM_SEEN)), task.validation
+        seen, unseen = torch.stack([_mean_score(score, part) for part in parts]).tolist()
+        network.train()
+        return Check(step, seen, unseen)
 
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
+    checks, best, is_done = [check(0)], copy.deepcopy(network.state_dict()), False
     # `disable=None` draws no bar into a file.
-    with tqdm(
-        range(1, task.max_steps + 1), "GILBO encoder", unit="step", delay=15, leave=False, disable=None
-    ) as progress:
+    with tqdm(range(1, num_steps + 1), "GILBO encoder", unit="step", delay=15, leave=False, disable=None) as progress:
         for step in progress:
+            for group in optimizer.param_groups:
+                group["lr"] = settings["peak_lr"] * min(1.0, step / _WARMUP_STEPS) * (1 - (step - 1) / num_steps)
+            network.zero_grad()
             batch = next(batches)
             with torch.enable_grad():
-                optimizer.zero_grad()
-                (-score(*batch).mean()).backward()
-            nn.utils.clip_grad_norm_(parameters, 10.0, foreach=True)
-            for gradient in (parameter.grad for parameter in parameters if parameter.grad is not None):
-                gradient.nan_to_num_(0.0, 0.0, 0.0)  # a batch that overflows must not spoil the weights
+                score(*batch).backward(of_negative_mean[: len(batch[0])])
             optimizer.step()
-            schedule.step()
-            if step % interval and step < task.max_steps:
+            if step % interval and step < num_steps:
                 continue
-            value = _validate(network, score, validation)
-            stalled = 0 if value > max(scores) + 1e-3 else stalled + 1
-            if value > max(scores):
-                best = copy.deepcopy(network.state_dict())
-            steps.append(step)
-            scores.append(value)
-            progress.set_postfix(nats=f"{max(scores):.2f}", refresh=False)
-            if is_noisy and not is_fresh:
-                is_done = (
-                    step >= _TRIAL_STEPS
-                    and stalled >= _TRIAL_CHECKS
-                    and max(scores) - scores[0] <= _NO_GAIN * abs(scores[0])
-                )
-            else:
-                halvings += int(stalled > 0 and stalled % patience == 0)
-                is_done = halvings == _MAX_HALVINGS
-            if is_done:
+            record = max(check.unseen for check in checks)
+            checks.append(check(step))
+            best = copy.deepcopy(network.state_dict()) if checks[-1].unseen > record else best
+            progress.set_postfix(nats=f"{max(record, checks[-1].unseen):.2f}", refresh=False)
+            if is_done := steer(checks, settings):
                 break
     network.load_state_dict(best)
     network.eval().zero_grad()
-    return TrainingCurve(tuple(steps), tuple(scores), is_done)
+    steps, _, scores = zip(*checks, strict=True)
+    return TrainingCurve(steps, scores, is_done)
 
 
-def _validate(network: nn.Module, score: Callable[..., Tensor], validation: Tensors) -> float:
-    network.eval()
-    values = torch.cat([score(*batch) for batch in zip(*(tensor.split(512) for tensor in validation), strict=True)])
-    network.train()
+def _mean_score(score: Callable[..., Tensor], tensors: Tensors) -> Tensor:
+    values = torch.cat([score(*block) for block in in_blocks(tensors, _NUM_SEEN)])
     # The mixture will cut off the worst scores, so a few of them must not decide here.
     values = values.nan_to_num(-1e4, -1e4, -1e4).sort().values
-    return float(values.clamp(min=values[len(values) // 200]).mean())
+    return values.clamp(min=values[len(values) // 200]).mean()

@@ -1,0 +1,107 @@
+"""The encoders' parts. A head that is no density would turn the bound into a mere estimate."""
+
+import pytest
+import torch
+from scipy import stats
+
+from benchmarks import channels
+from benchmarks.operations import count
+from tests.helpers.encoders import fed, noisy
+from tests.helpers.kinds import normal
+from torchmetrics_frontier.gilbo.encoders.heads import StudentT
+from torchmetrics_frontier.gilbo.encoders.optimizer import RotatedAdam
+from torchmetrics_frontier.gilbo.encoders.shaper import Shape, Shaper
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
+def random_shaper(dims):
+    shaper = Shaper(3, 2 * torch.eye(dims) + 0.4 * normal(dims, dims), normal(100, dims)).requires_grad_(False)
+    for parameter in shaper.parameters():
+        parameter += 0.1 * torch.randn_like(parameter)
+    return shaper
+
+
+def test_a_shape_is_a_density_that_its_draws_follow_and_that_training_scores():
+    shaper, grid = random_shaper(2), torch.cartesian_prod(*[torch.linspace(-10, 10, 300)] * 2)
+    inputs, guess = normal(3).expand(len(grid), -1), normal(2, seed=1).expand(len(grid), -1)
+    shape = Shape(shaper, inputs, guess)
+    log_densities, draws = shape.log_density(grid)[:, -1], shape.sample()
+    masses = log_densities.exp() * (20 / 299) ** 2
+    assert masses.sum() == pytest.approx(1, abs=0.005)
+    torch.testing.assert_close(draws.T @ draws / len(draws), (grid.T * masses) @ grid, atol=0.03, rtol=0.03)
+    scores = shaper.score(inputs, shaper.cosines(guess), grid - guess, torch.zeros(()))
+    torch.testing.assert_close(scores, log_densities.clamp(min=-7), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("dims", [1, 3, 32])
+def test_an_axis_sees_the_earlier_axes_and_neither_itself_nor_later_ones(dims):
+    shaper, inputs, along = random_shaper(dims), normal(50, 3), normal(50, dims)
+    cosines = shaper.cosines(normal(50, dims, seed=1))
+    before = torch.cat(shaper.bumps(inputs, cosines, along), 1)
+    for axis in range(dims):
+        after = torch.cat(shaper.bumps(inputs, cosines, along + torch.eye(dims)[axis]), 1)
+        assert (after != before).flatten(1).any(1).tolist() == [other > axis for other in range(dims)]
+        alone = torch.cat(shaper.bumps(inputs, cosines, along, axis), 1)
+        torch.testing.assert_close(alone[0], before[axis], atol=1e-4, rtol=1e-4)
+
+
+def test_the_student_t_is_scipys():
+    mixing, log_sharpness, values = normal(3, 3).triu(1) + torch.eye(3), normal(3, seed=1) / 2, normal(20, 3)
+    head = StudentT(torch.ones(40_000, 3), mixing, log_sharpness, 9.0)
+    whitening = (mixing * log_sharpness.exp()).double()
+    shape = (whitening @ whitening.T).inverse()
+    expected = stats.multivariate_t([1, 1, 1], shape, 9).logpdf(values)
+    few = StudentT(head.loc[:20], mixing, log_sharpness, 9.0)
+    assert few.log_total(values).numpy() == pytest.approx(expected, abs=1e-4)
+    assert few.log_density(values)[:, -1].numpy() == pytest.approx(expected, abs=1e-4)
+    torch.testing.assert_close(head.sample().T.cov().double(), 9 / 7 * shape, atol=0.03 * shape.max(), rtol=0)
+
+
+def test_rotated_adam_solves_a_badly_conditioned_regression_that_adam_does_not():
+    inputs = normal(500, 20) * torch.logspace(0, -2, 20) @ torch.linalg.qr(normal(20, 20, seed=1)).Q
+    truth = normal(8, 20, seed=2)
+
+    def error(build):
+        weight = torch.zeros(8, 20, requires_grad=True)
+        optimizer = build([weight])
+        for _ in range(200):
+            weight.grad = (weight.detach() - truth) @ inputs.T @ inputs
+            optimizer.step()
+        return (weight.detach() - truth).norm() / truth.norm()
+
+    assert error(lambda weights: RotatedAdam(weights, 0.04, 0.0)) < 0.1
+    assert error(lambda weights: torch.optim.Adam(weights, 0.04, (0.8, 0.99))) > 0.3
+
+
+def test_rotated_adam_does_not_depend_on_how_a_weight_lies_in_memory():
+    weights = [torch.zeros(5, 5), torch.zeros(5, 5).T]
+    for weight in weights:
+        optimizer = RotatedAdam([weight], 0.1, 0.5)
+        for step in range(8):
+            weight.grad = normal(5, 5, seed=step)
+            optimizer.step()
+    torch.testing.assert_close(*weights)
+
+
+def test_far_apart_modes_are_found():
+    samples, latents, truth = channels.directions(3000)
+    report = fed(samples, latents).report()
+    assert 0.6 * truth < report.value < truth
+
+
+def test_a_fit_takes_few_operations():
+    latents = normal(5000, 32)
+    samples = torch.tanh(latents @ normal(32, 384) / 6) + 0.1 * normal(5000, 384, seed=1)
+    assert count(fed(samples, latents).compute).operations < 40_000
+
+
+def test_more_steps_add_no_wait_for_the_device():
+    few, many = (count(fed(*noisy(300), max_steps=steps).compute) for steps in (60, 240))
+    assert many.operations > 2 * few.operations
+    assert many.waits == pytest.approx(few.waits, abs=5)
