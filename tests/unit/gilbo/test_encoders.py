@@ -89,6 +89,16 @@ def test_rotated_adam_does_not_depend_on_how_a_weight_lies_in_memory():
     torch.testing.assert_close(*weights)
 
 
+def test_rotated_adam_makes_no_leap_when_its_axes_turn():
+    optimizer = RotatedAdam([weight := torch.zeros(4, 20)], 1.0, 0.0)
+    for step in range(20):
+        before, weight.grad = weight.clone(), torch.zeros(4, 20)
+        # Each gradient brings in another direction, which turns all later axes.
+        weight.grad[step % 4] = normal(20, seed=step)
+        optimizer.step()
+        assert (weight - before).square().mean().sqrt() < 2
+
+
 def test_far_apart_modes_are_found():
     samples, latents, truth = channels.directions(3000)
     report = fed(samples, latents).report()

@@ -38,18 +38,18 @@ class RotatedAdam:
             if self.num_steps < _INTERVAL or self.num_steps % 4 == 0:
                 sums.addmm_(matrix.grad.T, matrix.grad)
             if self.num_steps % _INTERVAL == 0 or self.num_steps.bit_count() == 1:
-                self._turn(rotated, axes, sums)
+                self._turn(matrix, rotated, axes, sums)
             rotated.grad = matrix.grad @ axes
         self.adam.step()
         for matrix, rotated, axes in zip(self.matrices, self.rotated, self.axes, strict=True):
             torch.mm(rotated, axes.T, out=matrix.detach())
 
-    def _turn(self, rotated: Tensor, axes: Tensor, sums: Tensor) -> None:
-        """A power step keeps the axes in their order, so Adam's second moments stay true."""
-        turned = torch.linalg.qr(sums @ axes + (1e-6 * sums.max() + 1e-20) * axes).Q
-        change = axes.T @ turned
-        rotated.copy_(rotated @ change)
+    def _turn(self, matrix: Tensor, rotated: Tensor, axes: Tensor, sums: Tensor) -> None:
+        """One power step. Both moments turn along, or momentum would meet a tiny second moment and wreck the layer."""
+        turned = torch.linalg.qr(torch.addmm((1e-6 * sums.max() + 1e-20) * axes, sums, axes)).Q
+        torch.mm(matrix.detach(), turned, out=rotated)
         if state := self.adam.state[rotated]:
-            state["exp_avg"] = state["exp_avg"] @ change
+            change = axes.T @ turned
+            state.update(exp_avg=state["exp_avg"] @ change, exp_avg_sq=state["exp_avg_sq"] @ change.square())
         axes.copy_(turned)
         sums.mul_(_MEMORY)
