@@ -79,7 +79,6 @@ PARTS = {
     "the refiner": (default, "_FOR_REFINER", _idle(default._FOR_REFINER)),
     "the length among its inputs": (default, "_SIZE_OF_LENGTH", 0.0),
     "smooth units": (perceptron, "gelu", torch.relu),
-    "the second regression": (linear.Regression, "refitted", lambda self, reading, _: (self, reading)),
     "the neighbours": (default.DefaultEncoder, "_ask_neighbours", lambda *_: None),
     "the shaper": (default, "_MAX_SHAPED_DIMS", 0),
     "its view of earlier axes": (shaper.Shaper, "bumps", _blind_to_earlier_axes),
@@ -87,7 +86,6 @@ PARTS = {
     "its curves": (shaper, "_NUM_COSINES", 1),
     "its sharp edges": (shaper.Bumps, "of", _with_gaussian_bumps),
     "the tables": (default, "MAX_COUPLED_DIMS", 0),
-    "Adam's rotation": (training.RotatedAdam, "_turn", lambda *_: None),
     "the adaptive decay": (training, "adapt_weight_decay", lambda *_: False),
 }
 

@@ -34,12 +34,13 @@ class GILBO(RowMetric[Bound]):
         prior: "normal", "uniform" (on [−1, 1]) or a continuous `torch.distributions.Distribution`. Latents that
             plainly do not follow it raise an error.
         feature: A callable or module that maps a batch of samples to rows.
-        encoder: `None` for the default, "linear" for its closed-form part, "conv" for one like the paper's, or a
-            function that builds a module from samples to a `Distribution` over the latents.
+        encoder: `None` for the default, "linear" for its closed-form part, "conv" for the paper's network on top
+            of that, or a function that builds a module from samples to a `Distribution` over the latents.
         generator: Maps latents to samples. With it the encoder trains on fresh pairs, and all fed pairs are scored.
         noise: The standard deviation of Gaussian noise for the samples' rows, as a share of their spread.
             A deterministic generator's information is infinite without it, and its value measures only the encoder.
-        max_steps: The most training steps of each of the encoder's networks, with 128 pairs in a step.
+        max_steps: The most training steps of a network. By default, the built-in encoders take about 400 for
+            10,000 pairs, and twice as many for 40,000. A module of your own takes 2,000.
         seed: The only source of randomness.
         max_bytes: The most that the stored pairs may take on one rank.
         kwargs: The keyword arguments of `torchmetrics.Metric`.

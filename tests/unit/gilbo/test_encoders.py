@@ -9,7 +9,6 @@ from benchmarks.operations import count
 from tests.helpers.encoders import fed, noisy
 from tests.helpers.kinds import normal
 from torchmetrics_frontier.gilbo.encoders.heads import StudentT
-from torchmetrics_frontier.gilbo.encoders.optimizer import RotatedAdam
 from torchmetrics_frontier.gilbo.encoders.shaper import Shape, Shaper
 
 
@@ -61,42 +60,6 @@ def test_the_student_t_is_scipys():
     assert few.log_total(values).numpy() == pytest.approx(expected, abs=1e-4)
     assert few.log_density(values)[:, -1].numpy() == pytest.approx(expected, abs=1e-4)
     torch.testing.assert_close(head.sample().T.cov().double(), 9 / 7 * shape, atol=0.03 * shape.max(), rtol=0)
-
-
-def test_rotated_adam_solves_a_badly_conditioned_regression_that_adam_does_not():
-    inputs = normal(500, 20) * torch.logspace(0, -2, 20) @ torch.linalg.qr(normal(20, 20, seed=1)).Q
-    truth = normal(8, 20, seed=2)
-
-    def error(build):
-        weight = torch.zeros(8, 20, requires_grad=True)
-        optimizer = build([weight])
-        for _ in range(200):
-            weight.grad = (weight.detach() - truth) @ inputs.T @ inputs
-            optimizer.step()
-        return (weight.detach() - truth).norm() / truth.norm()
-
-    assert error(lambda weights: RotatedAdam(weights, 0.04, 0.0)) < 0.1
-    assert error(lambda weights: torch.optim.Adam(weights, 0.04, (0.8, 0.99))) > 0.3
-
-
-def test_rotated_adam_does_not_depend_on_how_a_weight_lies_in_memory():
-    weights = [torch.zeros(5, 5), torch.zeros(5, 5).T]
-    for weight in weights:
-        optimizer = RotatedAdam([weight], 0.1, 0.5)
-        for step in range(8):
-            weight.grad = normal(5, 5, seed=step)
-            optimizer.step()
-    torch.testing.assert_close(*weights)
-
-
-def test_rotated_adam_makes_no_leap_when_its_axes_turn():
-    optimizer = RotatedAdam([weight := torch.zeros(4, 20)], 1.0, 0.0)
-    for step in range(20):
-        before, weight.grad = weight.clone(), torch.zeros(4, 20)
-        # Each gradient brings in another direction, which turns all later axes.
-        weight.grad[step % 4] = normal(20, seed=step)
-        optimizer.step()
-        assert (weight - before).square().mean().sqrt() < 2
 
 
 def test_far_apart_modes_are_found():

@@ -23,9 +23,9 @@ _NUM_COMPONENTS, _HIDDEN_WIDTHS = 128, (128, 128, 128)
 #: The size of all components together for each latent, and that of the logarithm of their length.
 _SIZE_OF_COMPONENTS, _SIZE_OF_LENGTH = 1.2, 2.0
 #: A high rate, with the decay that it allows, finds simple functions, which a few thousand pairs can pin down.
-_FOR_REFINER = Regimen(learning_rate=4e-2, weight_decay=1.2, batch_size=384)
+_FOR_REFINER = Regimen(learning_rate=5e-2, weight_decay=1.2, batch_size=384)
 #: The shaper starts from a good location and good axes, and needs fewer steps.
-_FOR_SHAPER = replace(_FOR_REFINER, share_of_steps=0.4)
+_FOR_SHAPER = replace(_FOR_REFINER, learning_rate=4e-2, share_of_steps=0.4)
 
 
 class Inputs:

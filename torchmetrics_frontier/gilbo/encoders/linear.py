@@ -51,10 +51,6 @@ class Regression:
         components = self.components(samples)
         return Reading(components, self.ridge(components))
 
-    def refitted(self, training: Reading, targets: Tensor) -> tuple["Regression", Reading]:
-        ridge, left_out = Ridge.fit(training.components, self.components.squares, targets)
-        return replace(self, ridge=ridge), Reading(training.components, left_out)
-
 
 class LinearEncoder(Encoder):
     def fit(self, task: Task) -> TrainingCurve:

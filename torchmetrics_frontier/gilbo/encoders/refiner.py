@@ -59,9 +59,4 @@ class RefinedEncoder(Encoder):
             return self.inputs(samples, reading), reading.guess, values, chart.log_density(values)[:, -1]
 
         self.refiner, prepared = Refiner(network, self.regression.noise), task.map(prepare, training)
-        curve = regimen.train(self.refiner, self.refiner.score, prepared)
-        # What the network explains was noise to the regression, which now reads its faintest components better.
-        inputs, guess, values, _ = prepared.train
-        shifts = self.refiner.locate(inputs, guess) - guess
-        self.regression, training = self.regression.refitted(training, values - shifts)
-        return task.map(prepare, training), curve
+        return prepared, regimen.train(self.refiner, self.refiner.score, prepared)

@@ -10,16 +10,17 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from torchmetrics_frontier.gilbo.encoders.optimizer import RotatedAdam
 from torchmetrics_frontier.gilbo.encoders.task import Task, Tensors, in_blocks
 
 _NUM_CHECKS, _MOST_STEPS_BETWEEN, _WARMUP_STEPS = 12, 500, 10
 #: So many training pairs are scored at a check, in one block.
 _NUM_SEEN = 1024
-#: By default a network takes this many steps times the root of the number of training pairs: 335 for 7,000.
-_STEPS_PER_ROOT, _FEWEST_STEPS = 4.0, 240
+#: By default a network takes this many steps times the root of the number of training pairs: 397 for 7,000.
+_STEPS_PER_ROOT, _FEWEST_STEPS = 4.75, 280
+#: A short memory of the gradient suits a run of a few hundred steps.
+_BETAS = (0.8, 0.99)
 #: The best decay loses about this share of the gain on deep and on noisy generators alike.
-_SHARE_LOST, _PACE_OF_DECAY, _LEAST_DECAY, _MOST_DECAY = 0.35, 0.8, 0.2, 8.0
+_SHARE_LOST, _PACE_OF_DECAY, _LEAST_DECAY, _MOST_DECAY = 0.28, 0.8, 0.2, 8.0
 #: In nats. Smaller gains and losses are chance.
 _SLIGHT_GAIN = 0.01
 
@@ -102,7 +103,10 @@ class Regimen:
         rate, decay = (self.learning_rate / 3, 0.0) if task.draw else (self.learning_rate, self.weight_decay)
         steer = HalveOnPlateaus() if task.draw else adapt_weight_decay
         most = task.max_steps or max(_FEWEST_STEPS, _STEPS_PER_ROOT * math.sqrt(len(task.train[0])))
-        optimizer = RotatedAdam(network.parameters(), rate, decay)
+        matrices = [weight for weight in network.parameters() if weight.ndim > 1]
+        vectors = [weight for weight in network.parameters() if weight.ndim == 1]
+        optimizer = torch.optim.AdamW(matrices, rate, _BETAS, weight_decay=decay, fused=True)
+        optimizer.add_param_group({"params": vectors, "weight_decay": 0.0})
         return train(network, score, task, optimizer, steer, math.ceil(self.share_of_steps * most), self.batch_size)
 
 
@@ -110,7 +114,7 @@ def train(
     network: nn.Module,
     score: Callable[..., Tensor],
     task: Task,
-    optimizer: torch.optim.Optimizer | RotatedAdam,
+    optimizer: torch.optim.Optimizer,
     steer: Steering,
     num_steps: int,
     batch_size: int,
