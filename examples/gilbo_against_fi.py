@@ -32,11 +32,11 @@ for build in (GAN, VAE):
         model = trained(build(width), train_size, max_epochs=epochs)
         with torch.no_grad():
             samples, latents = model.sample(num_pairs)
-        metric = GILBO(model.prior, max_steps=50 if options.mode == "quick" else 1000)
+        # These generators add no noise of their own, and without any their values would not compare.
+        metric = GILBO(model.prior, noise=0.3, max_steps=50 if options.mode == "quick" else None)
         metric.update(samples, latents)
         report = metric.report(num_classes=10, num_train=train_size)
-        # Models this small can all be told from the data outright. k-means cells spread them out better.
-        error = frontier_integral(images("t10k")[:num_pairs], samples, quantizer="kmeans")
+        error = frontier_integral(images("t10k")[:num_pairs], samples)
         points.append((report.value, float(error)))
         ax.annotate(str(width), points[-1], (5, 5), textcoords="offset points")
         print(f"{build.__name__} with {width} latents, FI {points[-1][1]:.3f}\n{report}")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torchmetrics_frontier.ranking.compare import compare
     from torchmetrics_frontier.ranking.runs import Runs
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "GILBO",
     "MAUVE",
