@@ -38,7 +38,7 @@ for build in (GAN, VAE):
         report = metric.report(num_classes=10, num_train=train_size)
         error = frontier_integral(images("t10k")[:num_pairs], samples)
         points.append((report.value, float(error)))
-        ax.annotate(str(width), points[-1], (5, 5), textcoords="offset points")
+        ax.annotate(str(width), points[-1], (0, 6), textcoords="offset points", ha="center")
         print(f"{build.__name__} with {width} latents, FI {points[-1][1]:.3f}\n{report}")
     ax.scatter(*zip(*points, strict=True), label=f"{build.__name__}, by number of latents")
 
