@@ -142,6 +142,19 @@ def test_samples_in_half_precision_are_no_fault_behind_an_extractor():
     assert callback.reports["val/fi"].sharp < 0.005
 
 
+def test_deferred_samples_in_half_precision_meet_the_same_real_rows_in_each_validation():
+    callback = FrontierCallback(lambda _, n: torch.randn(n, 6).bfloat16(), feature=torch.sin, num_samples=500)
+    values = []
+
+    class Watching(pl.Callback):
+        def on_validation_end(self, trainer, _):
+            values.extend([] if trainer.sanity_checking else [callback.reports["val/fi"].by_blur])
+
+    batches = loader(normal(500, 6))
+    trainer_with(pl, callback, Watching(), max_epochs=2).fit(plain_model(pl), batches, batches)
+    assert values == [values[0]] * 2
+
+
 def test_early_stopping_waits_for_scores_and_is_never_changed(tmp_path):
     stopping, (callback, scored) = pl.callbacks.EarlyStopping("val/fi", patience=4), walker(2)
     saving = pl.callbacks.ModelCheckpoint(tmp_path, monitor="val/fi")

@@ -132,6 +132,8 @@ class LoaderMetrics:
             metric.reset()
             if name in self._start.have_reference:
                 metric.store = self._start.metrics[name].store
+        # Deferred samples come too late for the first validation's real ones, and later ones must compare with that.
+        self._half = None
         self._needs_real, self._fake_images = not self._keeps_real, self._start.new_thumbnails()
         if self._needs_real:
             self._real_images = self._start.new_thumbnails()
