@@ -61,10 +61,6 @@ def _idle(regimen):
     return training.Regimen(1e-12, 0.0, regimen.batch_size, 1e-9)
 
 
-def _with_gaussian_bumps(outputs, of=shaper.Bumps.of):
-    return (bumps := of(outputs))._replace(powers=torch.full_like(bumps.powers, 2.0))
-
-
 def _blind_to_earlier_axes(self, inputs, cosines, along, bumps=shaper.Shaper.bumps):
     return bumps(self, inputs, cosines, torch.zeros_like(along))
 
@@ -84,7 +80,6 @@ PARTS = {
     "its view of earlier axes": (shaper.Shaper, "bumps", _blind_to_earlier_axes),
     "its independent axes": (default, "independent_axes", _latents_own_axes),
     "its curves": (shaper, "_NUM_COSINES", 1),
-    "its sharp edges": (shaper.Bumps, "of", _with_gaussian_bumps),
     "the tables": (default, "MAX_COUPLED_DIMS", 0),
     "the adaptive decay": (training, "adapt_weight_decay", lambda *_: False),
 }

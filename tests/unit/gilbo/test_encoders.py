@@ -8,6 +8,7 @@ from benchmarks import channels
 from benchmarks.operations import count
 from tests.helpers.encoders import fed, noisy
 from tests.helpers.kinds import normal
+from torchmetrics_frontier import GILBO
 from torchmetrics_frontier.gilbo.encoders.heads import StudentT
 from torchmetrics_frontier.gilbo.encoders.shaper import Shape, Shaper
 
@@ -66,6 +67,32 @@ def test_far_apart_modes_are_found():
     samples, latents, truth = channels.directions(3000)
     report = fed(samples, latents).report()
     assert 0.6 * truth < report.value < truth
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_narrow_modes_are_found(seed):
+    latents = normal(2000, 1, seed=seed)
+    value = fed(latents.abs() + 0.01 * normal(2000, 1, seed=10 + seed), latents).compute()
+    assert 3.0 < value < 4.1  # the truth is about ln 100 − ln 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_in_other_units_lose_no_latent_that_a_regression_cannot_see(seed):
+    latents = normal(2000, 4, seed=seed)
+    samples = (latents.abs() + 0.1 * normal(2000, 4, seed=10 + seed)) * torch.logspace(0, 3, 4)
+    assert min(fed(samples, latents).report().per_dimension) > 1.2
+
+
+def test_the_scale_of_the_prior_does_not_matter():
+    def report(scale):
+        prior = torch.distributions.MultivariateNormal(torch.zeros(2), scale_tril=scale * torch.eye(2))
+        metric, latents = GILBO(prior), normal(2000, 2)
+        metric.update(latents[:, :1].abs() + 0.1 * normal(2000, 1, seed=1), scale * latents)
+        return metric.report()
+
+    plain = report(1.0)
+    for scale in (1e-5, 1e5):
+        assert report(scale).per_dimension == pytest.approx(plain.per_dimension, abs=0.25)
 
 
 def test_a_fit_takes_few_operations():

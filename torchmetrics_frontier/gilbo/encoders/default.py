@@ -24,8 +24,9 @@ _NUM_COMPONENTS, _HIDDEN_WIDTHS = 128, (128, 128, 128)
 _SIZE_OF_COMPONENTS, _SIZE_OF_LENGTH = 1.2, 2.0
 #: A high rate, with the decay that it allows, finds simple functions, which a few thousand pairs can pin down.
 _FOR_REFINER = Regimen(learning_rate=5e-2, weight_decay=1.2, batch_size=384)
-#: The shaper starts from a good location and good axes, and needs fewer steps.
-_FOR_SHAPER = replace(_FOR_REFINER, learning_rate=4e-2, share_of_steps=0.4)
+_FOR_SHAPER = replace(_FOR_REFINER, learning_rate=7.5e-2)
+#: The pairs can pin down sharp shapes of a few latents, which takes all the steps. Those of many need fewer.
+_FEW_DIMS, _LEAST_SHARE = 8, 0.4
 
 
 class Inputs:
@@ -96,12 +97,15 @@ class DefaultEncoder(RefinedEncoder):
 
     def _fit_shaper(self, task: Task) -> TrainingCurve:
         inputs, guess, values, _ = task.train
-        self.shaper = shaper = Shaper(inputs.shape[1], independent_axes(values - guess, inputs), values)
+        spread = values.std(0)
+        axes = independent_axes((values - guess) / spread, inputs) / spread[:, None]
+        self.shaper = shaper = Shaper(inputs.shape[1], axes, values)
 
         def prepare(inputs: Tensor, guess: Tensor, values: Tensor, log_prior: Tensor) -> Tensors:
             return inputs, shaper.cosines(guess), values - guess, log_prior
 
-        return _FOR_SHAPER.train(shaper, shaper.score, task.map(prepare))
+        share = min(1.0, max(_LEAST_SHARE, _FEW_DIMS / len(axes)))
+        return replace(_FOR_SHAPER, share_of_steps=share).train(shaper, shaper.score, task.map(prepare))
 
     def _as_normal(self, values: Tensor, prior: Prior) -> Tensor:
         return values if self.regression.chart == "normal" else prior.charts["normal"].encode(values)

@@ -13,6 +13,9 @@ from torchmetrics_frontier.gilbo.encoders.training import TrainingCurve
 from torchmetrics_frontier.gilbo.encoders.views import Components, NormalScores, Standardized
 from torchmetrics_frontier.gilbo.priors import Prior
 
+#: In nats. Where a regression hardly tells the views apart, the one that ignores the columns' units is safer.
+_LEAD = 0.1
+
 
 class Reading(NamedTuple):
     """Samples' principal components, and the regression's guess of their latents."""
@@ -34,7 +37,7 @@ class Regression:
     def fit(cls, task: Task) -> tuple["Regression", Reading]:
         """The one that validates best, and its reading of the training pairs, whose guesses leave out their own."""
         (samples, latents), fits = task.train, []
-        for view in (Standardized.fit(samples), NormalScores.fit(samples)):
+        for view, lead in ((Standardized.fit(samples), 0.0), (NormalScores.fit(samples), _LEAD)):
             components, of_training = Components.fit(view, samples)
             held_out = components(task.validation[0])
             for name in task.prior.fitting_charts:
@@ -44,7 +47,7 @@ class Regression:
                 residuals = truth - ridge(held_out)
                 noise = fit_student(values - left_out, residuals, values.std(0))
                 score = (noise.log_total(residuals) - chart.log_density(truth)[:, -1]).clamp(min=-1e3).nanmean()
-                fits.append((float(score), cls(name, components, ridge, noise), Reading(of_training, left_out)))
+                fits.append((float(score) + lead, cls(name, components, ridge, noise), Reading(of_training, left_out)))
         return max(fits, key=lambda fit: fit[0])[1:]
 
     def __call__(self, samples: Tensor) -> Reading:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Gamma
-from torch.nn.functional import hardtanh
+from torch.nn.functional import hardtanh, pad
 
 from torchmetrics_frontier.gilbo.encoders.heads import pick
 from torchmetrics_frontier.gilbo.encoders.perceptron import Perceptron
@@ -19,42 +18,35 @@ _WIDTH, _NUM_BUMPS, _NUM_COSINES = 96, 5, 8
 _SHARE_OF_SAMPLE = 0.4
 #: The axes start well and need only small turns.
 _PACE_OF_AXES = 0.1
-#: The bumps start up to this far from the guess, so that they can go separate ways.
-_FIRST_REACH = 1.5
+#: At the full rate, the curves can throw a narrow bump off its mode for good.
+_PACE_OF_CURVES = 0.5
+#: The bumps start up to this far from the guess, so that they can go separate ways, and at half the residuals' width.
+_FIRST_REACH, _FIRST_LOG_SHARPNESS = 1.5, 0.7
 #: No pair scores much below the prior in the final mixture, so such a pair must not steer the shape either.
 _LOWEST_SCORE = -7.0
 
 
 class Bumps(NamedTuple):
-    """Mixtures of generalized normals, p(r) ∝ exp(−(sharpness·|r − centre|)^power), in shape (axes, bumps, n).
-
-    A power of 2 gives a Gaussian, and a high one a box.
-    """
+    """Mixtures of Gaussians, in shape (axes, bumps, n)."""
 
     log_weights: Tensor
     centres: Tensor
     log_sharpness: Tensor
-    powers: Tensor
 
     @classmethod
     def of(cls, outputs: Tensor) -> "Bumps":
-        logits, centres, log_sharpness, log_powers = outputs.chunk(4, 1)
-        return cls(logits.log_softmax(1), centres, hardtanh(log_sharpness, -4, 8), hardtanh(log_powers, 0, 5).exp())
+        logits, centres, log_sharpness = outputs.chunk(3, 1)
+        return cls(logits.log_softmax(1), centres, hardtanh(log_sharpness, -4, 8))
 
     def log_density(self, along: Tensor) -> Tensor:
         """Along each axis, in shape (axes, n)."""
-        # The limits keep the gradient finite at a centre and far outside an edge, where the density is 0 in float32.
-        log_distances = ((along[:, None] - self.centres).abs() + 1e-12).log() + self.log_sharpness
-        falls = hardtanh(self.powers * log_distances, -20, 6).exp()
-        log_heights = self.log_sharpness - (self.powers.reciprocal() + 1).lgamma()
-        return (self.log_weights + log_heights - falls).logsumexp(1) - math.log(2)
+        white = (along[:, None] - self.centres) * self.log_sharpness.exp()
+        return (self.log_weights + self.log_sharpness + standard_normal_log_density(white)).logsumexp(1)
 
     def sample(self) -> Tensor:
         chosen = pick(self.log_weights, 1)
-        centres, log_sharpness, powers = (part.gather(1, chosen)[:, 0] for part in self[1:])
-        reaches = Gamma(1 + 1 / powers, 1.0, validate_args=False).sample() ** (1 / powers) / log_sharpness.exp()
-        samples: Tensor = centres + reaches * (2 * torch.rand_like(centres) - 1)
-        return samples
+        centres, log_sharpness = (part.gather(1, chosen)[:, 0] for part in self[1:])
+        return centres + torch.randn_like(centres) / log_sharpness.exp()
 
 
 class Shaper(nn.Module):
@@ -68,18 +60,20 @@ class Shaper(nn.Module):
         super().__init__()
         dims, along, device = len(axes), values @ axes, axes.device
         self.first_axes, self.mean, self.spread = axes, along.mean(0), along.std(0)
+        self.origin, self.units = values.mean(0), values.std(0)
         # A unit of degree k may see the first k axes.
         ramp = (torch.arange(_WIDTH, device=device) / _WIDTH - _SHARE_OF_SAMPLE).clamp(min=0) / (1 - _SHARE_OF_SAMPLE)
         of_axes, hidden = torch.arange(dims, device=device), (ramp * (dims - 1)).ceil()
         inputs = torch.cat([of_axes.new_zeros(num_inputs), of_axes + 1])
-        degrees = inputs, hidden, hidden, of_axes.repeat_interleave(4 * _NUM_BUMPS)
+        degrees = inputs, hidden, hidden, of_axes.repeat_interleave(3 * _NUM_BUMPS)
         masks = [(after[:, None] >= before).float() for before, after in pairwise(degrees)]
         self.network = Perceptron([len(layer) for layer in degrees], masks).to(device)
         self.turning = nn.Parameter(torch.zeros_like(axes))
-        self.curves = nn.Parameter(axes.new_zeros(dims, 4 * _NUM_BUMPS, _NUM_COSINES))
-        starts = axes.new_zeros(4, _NUM_BUMPS, _NUM_COSINES)
-        starts[1, :, 0], starts[3, :, 0] = _FIRST_REACH * torch.linspace(-1, 1, _NUM_BUMPS, device=device), math.log(2)
-        self.starts = starts.flatten(0, 1)
+        self.curves = nn.Parameter(axes.new_zeros(dims, 3 * _NUM_BUMPS, _NUM_COSINES))
+        places = torch.linspace(-1, 1, _NUM_BUMPS, device=device)
+        # The outer bumps start narrower and lighter, as an edge needs them.
+        starts = torch.cat([-places.square(), _FIRST_REACH * places, _FIRST_LOG_SHARPNESS + places.square()])
+        self.starts = pad(starts[:, None], (0, _NUM_COSINES - 1))
 
     def cosines(self, guess: Tensor) -> Tensor:
         """The terms of the curves, in shape (n, axes, cosines)."""
@@ -93,7 +87,10 @@ class Shaper(nn.Module):
         """Of all axes or of one, given the residuals `along` the axes."""
         (first, stop), size = (0, along.shape[1]) if axis is None else (axis, axis + 1), len(self.starts)
         outputs = self.network(torch.cat([inputs, along.detach().clamp(-5, 5)], 1), slice(first * size, stop * size))
-        curves, terms = (self.starts + self.curves)[first:stop], cosines[:, first:stop].permute(1, 2, 0)
+        curves, terms = (
+            self.starts.add(self.curves, alpha=_PACE_OF_CURVES)[first:stop],
+            cosines[:, first:stop].permute(1, 2, 0),
+        )
         return Bumps.of(outputs.T.unflatten(0, (-1, size)).baddbmm(curves, terms))
 
     def score(self, inputs: Tensor, cosines: Tensor, residuals: Tensor, log_prior: Tensor) -> Tensor:
@@ -114,14 +111,18 @@ class Shape:
 
     def log_density(self, values: Tensor) -> Tensor:
         """The axes mix the coordinates, so each coordinate gets the axes' gains by its share in them."""
-        axes, cosines = self.shaper.axes(), self.shaper.cosines(self.guess)
-        along, lengths = (values - self.guess) @ axes, torch.linalg.vector_norm(axes, dim=0)
-        log_terms = self.shaper.bumps(self.inputs, cosines, along).log_density(along.T).T
-        gains = log_terms + lengths.log() - standard_normal_log_density(values @ axes / lengths)
-        terms = standard_normal_log_density(values) + gains @ (axes / lengths).square().T
-        # What remains, if the axes are not at right angles, is spread evenly.
-        remainder = log_terms.sum(1) + torch.linalg.slogdet(axes).logabsdet - terms.sum(1)
-        return torch.cumsum(terms + remainder[:, None] / terms.shape[1], 1)
+        shaper, axes = self.shaper, self.shaper.axes()
+        along = (values - self.guess) @ axes
+        log_terms = shaper.bumps(self.inputs, shaper.cosines(self.guess), along).log_density(along.T).T
+        total = log_terms.sum(1, keepdim=True) + torch.linalg.slogdet(axes).logabsdet
+        # The gains are those over a normal distribution with the latents' means and spreads.
+        standard, axes = (values - shaper.origin) / shaper.units, axes * shaper.units[:, None]
+        lengths = torch.linalg.vector_norm(axes, dim=0)
+        gains = log_terms + lengths.log() - standard_normal_log_density(standard @ axes / lengths)
+        terms = standard_normal_log_density(standard) - shaper.units.log() + gains @ (axes / lengths).square().T
+        # What remains, if the axes are not at right angles, is spread evenly. Its rounding must not reach the total.
+        terms += (total - terms.sum(1, keepdim=True)) / terms.shape[1]
+        return torch.cat([terms[:, :-1].cumsum(1), total], 1)
 
     def sample(self) -> Tensor:
         along, cosines = torch.zeros_like(self.guess), self.shaper.cosines(self.guess)
