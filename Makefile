@@ -72,7 +72,8 @@ studies: $(VENV)/with-plot
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.paper_figures
 
-$(VENV)/with-%: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
+# The package's first file holds the version.
+$(VENV)/with-%: pyproject.toml torchmetrics_frontier/__init__.py $(CONSTRAINTS) | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable ".[$*]"
 	touch $@
 

@@ -87,6 +87,7 @@ class HostedMetric(Metric):
         # The inherited hash covers the states, and would change with each `group_key` that is made.
         return id(self)
 
+    @untraced
     def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> nn.Module:
         """Follow changes of device, and ignore those of dtype."""
         before = self.device

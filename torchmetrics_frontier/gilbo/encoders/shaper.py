@@ -1,4 +1,4 @@
-"""An autoregressive mixture along learned axes, for posteriors with several modes, curved shapes or sharp edges."""
+"""An autoregressive mixture along learned axes, for posteriors with several modes, curved shapes or edges."""
 
 import math
 from dataclasses import dataclass
@@ -87,10 +87,8 @@ class Shaper(nn.Module):
         """Of all axes or of one, given the residuals `along` the axes."""
         (first, stop), size = (0, along.shape[1]) if axis is None else (axis, axis + 1), len(self.starts)
         outputs = self.network(torch.cat([inputs, along.detach().clamp(-5, 5)], 1), slice(first * size, stop * size))
-        curves, terms = (
-            self.starts.add(self.curves, alpha=_PACE_OF_CURVES)[first:stop],
-            cosines[:, first:stop].permute(1, 2, 0),
-        )
+        curves = self.starts.add(self.curves, alpha=_PACE_OF_CURVES)[first:stop]
+        terms = cosines[:, first:stop].permute(1, 2, 0)
         return Bumps.of(outputs.T.unflatten(0, (-1, size)).baddbmm(curves, terms))
 
     def score(self, inputs: Tensor, cosines: Tensor, residuals: Tensor, log_prior: Tensor) -> Tensor:
