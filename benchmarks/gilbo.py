@@ -75,7 +75,7 @@ PARTS = {
     "the refiner": (default, "_FOR_REFINER", _idle(default._FOR_REFINER)),
     "the length among its inputs": (default, "_SIZE_OF_LENGTH", 0.0),
     "smooth units": (perceptron, "gelu", torch.relu),
-    "the neighbours": (default.DefaultEncoder, "_ask_neighbours", lambda *_: None),
+    "the neighbours": (default.DefaultEncoder, "_ask_neighbours", lambda _, task: task),
     "the shaper": (default, "_MAX_SHAPED_DIMS", 0),
     "its view of earlier axes": (shaper.Shaper, "bumps", _blind_to_earlier_axes),
     "its independent axes": (default, "independent_axes", _latents_own_axes),

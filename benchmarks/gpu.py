@@ -37,7 +37,7 @@ def copy_rate(real: torch.Tensor, fake: torch.Tensor) -> float:
     return float(fed(CopyRate(real[::2]).to(real.device), real[1::2], fake).compute())
 
 
-def gilbo(real: torch.Tensor, max_steps: int | None) -> float:
+def gilbo(real: torch.Tensor, fake: torch.Tensor, max_steps: int | None) -> float:
     metric, latents = GILBO("normal", max_steps=max_steps).to(real.device), torch.randn_like(real[:, :NUM_LATENTS])
     shown = real + torch.nn.functional.pad(latents, (0, real.shape[1] - NUM_LATENTS))
     for pair in zip(shown.split(BATCH_SIZE), latents.split(BATCH_SIZE), strict=True):
@@ -52,12 +52,12 @@ def metrics(device: str, sizes: Sizes) -> None:
         name: speed.CONTENDERS[name] for name in ("FID", "FI", "FI with its report", "k-means FI", "MAUVE", "PRDC")
     }
     contenders |= {"FI as a function": lambda *sides: float(functional.frontier_integral(*sides)), "copies": copy_rate}
+    contenders[f"GILBO, {NUM_LATENTS} latents"] = partial(gilbo, max_steps=sizes.gilbo_steps)
     table("seconds", *("{:,} × {:,}".format(*shape) for shape in sizes.rows))
     for name, contender in contenders.items():
         jobs = [partial(contender, *sides) for sides in inputs]
         in_turns(*jobs, rounds=1)
         row(name, *(f"{seconds:.3f}" for seconds in in_turns(*jobs, rounds=sizes.rounds)))
-    row(f"GILBO, {NUM_LATENTS} latents", f"{timed(gilbo, inputs[0][0], sizes.gilbo_steps)[1]:.1f}")
 
 
 @torch.no_grad()

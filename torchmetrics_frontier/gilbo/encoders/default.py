@@ -63,8 +63,7 @@ class DefaultEncoder(RefinedEncoder):
         self.inputs, dims = (inputs := Inputs(training)), training.guess.shape[1]
         network = Perceptron([len(inputs.sizes), *_HIDDEN_WIDTHS, 2 * dims])
         task, curve = self.refine(task, training, network, _FOR_REFINER)
-        self._ask_neighbours(task)
-        task = task.map(self._located, True)
+        task = self._ask_neighbours(task.map(self._located))
         if "normal" in task.prior.charts and dims <= MAX_COUPLED_DIMS:
             parts = task.train[1:3], task.validation[1:3]
             self.tables = Tables.fit(*([self._as_normal(values, task.prior) for values in part] for part in parts))
@@ -82,14 +81,19 @@ class DefaultEncoder(RefinedEncoder):
             heads.append(("normal", self.tables(self._as_normal(guess, prior))))
         return heads
 
-    def _ask_neighbours(self, task: Task) -> None:
+    def _located(self, inputs: Tensor, guess: Tensor, values: Tensor, log_prior: Tensor) -> Tensors:
+        return inputs, self.refiner.locate(inputs, guess), values, log_prior
+
+    def _ask_neighbours(self, task: Task) -> Task:
         """They replace the guess of each latent that they know better, as when a generator has many stored outputs."""
         neighbours, (inputs, guess, values, _) = Neighbours.fit(task.train[0], task.train[2]), task.validation
-        self.is_trusted = (values - neighbours(inputs)).std(0) < (values - self.refiner.locate(inputs, guess)).std(0)
+        self.is_trusted = (values - neighbours(inputs)).std(0) < (values - guess).std(0)
         self.neighbours = neighbours if self.is_trusted.any() else None
 
-    def _located(self, inputs: Tensor, guess: Tensor, values: Tensor, log_prior: Tensor, own: bool = False) -> Tensors:
-        return inputs, self._best_guess(inputs, self.refiner.locate(inputs, guess), own), values, log_prior
+        def improve(inputs: Tensor, guess: Tensor, values: Tensor, log_prior: Tensor, own: bool = False) -> Tensors:
+            return inputs, self._best_guess(inputs, guess, own), values, log_prior
+
+        return task.map(improve, True)
 
     def _best_guess(self, inputs: Tensor, refined: Tensor, own: bool = False) -> Tensor:
         """The neighbours' `own` training samples must not find themselves."""
