@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from benchmarks import cases
-from tests.helpers.kinds import FI, normal
+from tests.helpers.kinds import FI, PAIRED, normal
 from tests.helpers.ranks import Ranks
 from tests.helpers.tiny_models import PHOTO, text_model, vision_model
 from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
@@ -76,6 +76,11 @@ def test_the_learner_agrees_with_the_cpu_and_with_itself(case):
 
 def test_the_learner_waits_at_most_forty_times():
     assert waits_of(on_gpu(FI, cases.embeddings(5000, 384))) <= 40
+
+
+def test_the_waits_of_gilbo_do_not_grow_with_its_steps():
+    few, many = (waits_of(on_gpu(PAIRED, PAIRED.data(3000), max_steps=steps)) for steps in (120, 600))
+    assert many < few + 20
 
 
 def test_tf32_and_deterministic_mode_change_nothing(kind, monkeypatch):
