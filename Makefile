@@ -63,10 +63,10 @@ bench-sensitivity: $(VENV)/with-bench
 bench-copies: $(VENV)/with-bench
 	$(BENCH).copies $(ARGS)
 
-# The peers hold pandas back, so they get an environment of their own.
-bench-tables:
-	$(MAKE) .venv-tables/with-bench-tables VENV=.venv-tables
-	.venv-tables/bin/python -m benchmarks.tables $(ARGS)
+# SDMetrics declares an older Python and pandas, but its quality report runs on ours.
+bench-tables: $(VENV)/with-bench-tables
+	$(BIN)/pip install --quiet --no-deps --ignore-requires-python sdmetrics==0.32.0 copulas==0.14.1
+	$(BENCH).tables $(ARGS)
 
 studies: $(VENV)/with-plot
 	$(BIN)/python -m benchmarks.accuracy

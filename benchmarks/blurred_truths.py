@@ -20,7 +20,7 @@ class Mixture:
     factors: np.ndarray
 
     @classmethod
-    def of(cls, modes: known_truths.Modes) -> "Mixture":
+    def of(cls, modes: known_truths.Modes) -> Mixture:
         return cls(modes.weights, modes.centres, np.diag(modes.scales)[None])
 
     @property
@@ -29,7 +29,7 @@ class Mixture:
         between = np.square(self.centres - shares @ self.centres).sum(1)
         return float(shares @ (between + np.square(self.factors).sum((1, 2))))
 
-    def blurred(self, variance: float) -> "Mixture":
+    def blurred(self, variance: float) -> Mixture:
         covariances = self.factors.swapaxes(1, 2) @ self.factors + variance * np.eye(self.centres.shape[1])
         return replace(self, factors=np.linalg.cholesky(covariances).swapaxes(1, 2))
 

@@ -18,5 +18,5 @@ for shift in (2.0, 1.0, 0.0):  # a model that gets better
     if dist.get_rank() == 0:
         print(f"shift {shift}: FI {report.value:.3f} ± {report.stderr:.3f} from {report.num_fake} generated rows")
 
-dist.barrier()  # or torch 2.6 may hang while it still frees the last message
+dist.barrier()  # so that no rank leaves while another still reads its last message
 dist.destroy_process_group()

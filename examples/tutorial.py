@@ -1,6 +1,6 @@
 """The code of docs/tutorial.md: it trains a flow on Fashion-MNIST, chooses its checkpoint and compares its settings.
 
-It needs Lightning 2.6 for the averaged weights, and TensorBoard.
+It needs TensorBoard.
 """
 
 from pathlib import Path

@@ -5,6 +5,7 @@ import dataclasses
 import importlib.metadata
 import inspect
 import json
+import math
 import pickle
 import random
 import subprocess
@@ -48,6 +49,13 @@ def test_import_loads_neither_lightning_nor_scikit_learn():
     before = "import sys, torchmetrics; before = set(sys.modules); import torchmetrics_frontier"
     code = f"{before}; print({{'lightning', 'pytorch_lightning', 'sklearn'}} & (set(sys.modules) - before))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.filterwarnings("ignore:.*The value is NaN")
+def test_reports_of_the_same_rows_are_equal_also_with_nan(kind):
+    scored, unscored = (kind.fed(*kind.data(n)).report() for n in (100, 1))
+    assert math.isnan(unscored.value)
+    assert pickle.loads(pickle.dumps(unscored)) == unscored != scored
 
 
 def test_forward_only_updates(kind):
@@ -107,7 +115,6 @@ def run_alone(code):
     return subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True, stderr=subprocess.STDOUT)
 
 
-@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="torch has these settings from 2.9 on")
 def test_precision_is_full_inside_and_goes_on_following_the_users_settings():
     output = run_alone("""
         import torch
@@ -130,8 +137,7 @@ def test_precision_is_full_inside_and_goes_on_following_the_users_settings():
 
 def test_convolutions_are_float32_inside_and_left_as_found():
     def uses_tf32():
-        cudnn = torch.backends.cudnn
-        return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+        return torch.backends.cudnn.conv.fp32_precision == "tf32"
 
     with plain_float32():
         assert not uses_tf32()

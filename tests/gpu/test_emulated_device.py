@@ -21,8 +21,6 @@ from torchmetrics_frontier import GILBO, MAUVE, PRD, DivergenceFrontier, Frontie
 from torchmetrics_frontier.callbacks import FrontierCallback
 from torchmetrics_frontier.extractors import ImageFeatures, TextFeatures
 
-pytestmark = pytest.mark.skipif(not hasattr(torch._C, "_acc"), reason="this torch cannot define a device in Python")
-
 
 @pytest.fixture(scope="module")
 def worker():

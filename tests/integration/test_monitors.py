@@ -123,7 +123,6 @@ def test_resuming_from_just_before_a_validation_keeps_the_schedule(tmp_path, val
     (callback, scored), validated = walker(2), []
     watching = pl.callbacks.LambdaCallback(on_validation_start=lambda _, model: validated.append(float(model.weight)))
     fit(callback, watching, path=latest.best_model_path, max_steps=48, **options)
-    # Lightning 2.4 repeats a batch when it resumes, so all its later validations come one step late.
     expected = [step for step in validated if step > 24 and step // interval % 2 == 0]
     assert expected
     assert [step for step in scored if step > 24] == expected

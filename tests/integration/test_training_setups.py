@@ -72,7 +72,6 @@ def gilbo_report(uses_generator, noise, arrange=lambda callback: [callback], **o
     return callback.reports["val/gilbo"]
 
 
-@pytest.mark.skipif(not hasattr(pl.callbacks, "WeightAveraging"), reason="Lightning has it from 2.6 on")
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_generator_has_the_averaged_weights_in_either_order(order):
     def arrange(callback):
@@ -200,9 +199,6 @@ def validate_sharded(how, rank, callback, batches=None, **options):
 
 @pytest.mark.parametrize("how", ["fsdp", "fsdp2", "tensor parallel"])
 def test_a_sharded_model_gives_the_value_of_the_whole_one(groups, how):
-    if how == "fsdp2" and not hasattr(torch.cpu.Stream, "record_event"):
-        pytest.skip("this torch cannot run FSDP2 on the CPU")
-
     def task(rank):
         latents = []
 

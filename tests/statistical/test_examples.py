@@ -7,7 +7,6 @@ import sys
 from itertools import pairwise
 
 import pytest
-import pytorch_lightning as pl
 
 from tests import ROOT
 
@@ -50,7 +49,6 @@ def test_plain_torchrun():
     assert "5000 generated rows" in output
 
 
-@pytest.mark.skipif(not hasattr(pl.callbacks, "WeightAveraging"), reason="Lightning has it from 2.6 on")
 def test_tutorial(run, tmp_path, fashion_mnist):
     script = (EXAMPLES / "tutorial.py").read_text(encoding="utf-8")
     (tmp_path / "short.py").write_text(script.replace("60_000, 5000, 40", "2000, 300, 5"), encoding="utf-8")

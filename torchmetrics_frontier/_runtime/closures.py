@@ -5,12 +5,12 @@ import inspect
 from collections.abc import Iterator
 
 from torch import Tensor, nn
+lazy from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
+lazy from torch.distributed.tensor import DTensor
 
 
 def needs_all_ranks(function: object) -> bool:
     """Whether calling `function` on one rank alone would wait for the others."""
-    from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel  # slow to import
-    from torch.distributed.tensor import DTensor
 
     def is_collective(module: nn.Module) -> bool:
         if isinstance(module, nn.parallel.DistributedDataParallel):

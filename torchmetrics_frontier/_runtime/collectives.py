@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,9 +19,6 @@ from torch import Tensor
 
 from torchmetrics_frontier._runtime.devices import CPU
 
-Name = TypeVar("Name")
-Part = TypeVar("Part")
-Result = TypeVar("Result")
 SyncFunction = Callable[..., list[Tensor]]
 
 
@@ -34,19 +31,19 @@ class World:
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
-    def run(self, task: Callable[[], Part]) -> Part:
+    def run[Part](self, task: Callable[[], Part]) -> Part:
         """Run `task` on every rank, and give each its own result."""
         return task()
 
-    def gather(self, task: Callable[[], Part]) -> list[Part]:
+    def gather[Part](self, task: Callable[[], Part]) -> list[Part]:
         """Run `task` on every rank, and give each the results of all."""
         return [task()]
 
-    def reduce(self, task: Callable[[], Part], combine: Callable[[list[Part]], Result]) -> Result:
+    def reduce[Part, Result](self, task: Callable[[], Part], combine: Callable[[list[Part]], Result]) -> Result:
         """Run `task` on every rank and `combine` on the first, and give each the combined result."""
         return combine([task()])
 
-    def sum(self, task: Callable[[], Mapping[Name, Tensor]]) -> dict[Name, Tensor]:
+    def sum[Name](self, task: Callable[[], Mapping[Name, Tensor]]) -> dict[Name, Tensor]:
         """Run `task` on every rank, and give each the sums of its tensors, which are alike in order and shape."""
         return dict(task())
 
@@ -86,7 +83,7 @@ class _Failure:
 
 
 class _ConnectedWorld(World, ABC):
-    def run(self, task: Callable[[], Part]) -> Part:
+    def run[Part](self, task: Callable[[], Part]) -> Part:
         try:
             result, error = task(), None
         except Exception as failure:
@@ -96,11 +93,11 @@ class _ConnectedWorld(World, ABC):
                 self._open(received, error)
         return result
 
-    def gather(self, task: Callable[[], Part]) -> list[Part]:
+    def gather[Part](self, task: Callable[[], Part]) -> list[Part]:
         message, error = _attempt(task)
         return [self._open(received, error) for received in self._all_gather(message)]
 
-    def reduce(self, task: Callable[[], Part], combine: Callable[[list[Part]], Result]) -> Result:
+    def reduce[Part, Result](self, task: Callable[[], Part], combine: Callable[[list[Part]], Result]) -> Result:
         own: list[Part] = []
         # The first rank's part need not travel.
         message, error = _attempt(task if self.rank else lambda: own.append(task()))
@@ -110,7 +107,7 @@ class _ConnectedWorld(World, ABC):
         result: Result = self._open(self._broadcast(answer), error)
         return result
 
-    def sum(self, task: Callable[[], Mapping[Name, Tensor]]) -> dict[Name, Tensor]:
+    def sum[Name](self, task: Callable[[], Mapping[Name, Tensor]]) -> dict[Name, Tensor]:
         parts = self.run(task)
         totals = dict(parts)
         for dtype in dict.fromkeys(part.dtype for part in parts.values()):

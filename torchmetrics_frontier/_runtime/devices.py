@@ -6,11 +6,6 @@ from torch import Tensor
 CPU = torch.device("cpu")
 
 
-def default_device() -> torch.device:
-    """In torch 2.6, `get_default_device` overlooks `with torch.device(...)`."""
-    return torch.empty(0).device
-
-
 def widest_dtype(device: torch.device) -> torch.dtype:
     """float64, unless the device refuses it, as Apple's MPS does."""
     try:

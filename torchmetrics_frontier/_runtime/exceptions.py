@@ -1,15 +1,16 @@
 """The package's warning and errors."""
 
+import importlib
 import inspect
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from types import FrameType
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 _NAN = "The value is NaN: "
 _WRAPPERS = ("torchmetrics_frontier", "contextlib", "torch", "torchmetrics")
 _LIGHTNING = ("lightning", "pytorch_lightning")
+_PACKAGES = {"plot": "matplotlib", "models": "transformers pillow", "tables": "pandas pyarrow"}
 
 
 class FrontierWarning(UserWarning):
@@ -34,9 +35,6 @@ class Outcome(Protocol):
     def notes(self) -> list[str]: ...
 
 
-Fit = TypeVar("Fit", bound=Outcome)
-
-
 def warn(notes: Sequence[str]) -> None:
     """Emit all that one computation has to say as a single warning, from the user's own line."""
     if not notes:
@@ -59,17 +57,14 @@ def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    """Add the install command to an import that fails inside the block."""
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise with the install command if one of these `modules` of the `extra` is missing."""
     try:
-        yield
+        for module in modules:
+            importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"{error}. It comes with the `{extra}` extra of torchmetrics_frontier: "
             f'run `pip install ".[{extra}]"` in a clone of the project, or `pip install {_PACKAGES[extra]}`.',
             name=error.name,
         ) from error
-
-
-_PACKAGES = {"plot": "matplotlib", "models": "transformers pillow", "tables": "pandas pyarrow"}

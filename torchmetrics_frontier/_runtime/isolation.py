@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from itertools import chain
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,17 +15,14 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
 from torchmetrics_frontier._runtime.closures import tensors_behind
-from torchmetrics_frontier._runtime.devices import CPU, default_device
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from torchmetrics_frontier._runtime.devices import CPU
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 #: Inside `plain_float32`, what puts the user's precision of products and default device back.
 _override: ContextVar[ExitStack | None] = ContextVar("override", default=None)
 
 
-def untraced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def untraced[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`torch.compiler.disable`, without the second that importing the compiler takes if nothing is compiled."""
 
     @functools.wraps(function)
@@ -54,21 +51,14 @@ def plain_float32() -> Iterator[None]:
 def _override_settings(undo: ExitStack) -> None:
     """Those that a user's own function gets back."""
     _use_full_precision(undo)
-    if default_device() != CPU:
+    if torch.get_default_device() != CPU:
         undo.enter_context(CPU)
 
 
 def _use_full_precision(undo: ExitStack) -> None:
     """Turn off TF32 and bfloat16 in products and convolutions."""
     backends: Any = torch.backends
-
-    def change(owner: Any, name: str, value: object) -> None:
-        if getattr(owner, name) != value:
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-
-    has_tree = hasattr(backends, "fp32_precision")  # from torch 2.9 on
-    products = [backends.cuda.matmul, backends.mkldnn.matmul] if has_tree else []
+    products = [backends.cuda.matmul, backends.mkldnn.matmul]
     # torch refuses to read its older setting once the two disagree, so that one changes too if it can be read.
     with suppress(RuntimeError):
         if (older := torch.get_float32_matmul_precision()) != "highest":
@@ -76,13 +66,12 @@ def _use_full_precision(undo: ExitStack) -> None:
                 undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
             undo.callback(torch.set_float32_matmul_precision, older)
             torch.set_float32_matmul_precision("highest")
-    if not has_tree:
-        change(backends.cudnn, "allow_tf32", False)
-        return
     # From the root down, so that a setting that only inherits is never written, and goes on inheriting.
     layers = [layer for library in (backends.cudnn, backends.mkldnn) for layer in (library.conv, library.rnn)]
     for backend in (backends, backends.cudnn, *products, *layers):
-        change(backend, "fp32_precision", "ieee")
+        if backend.fp32_precision != "ieee":
+            undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "ieee"
 
 
 @contextmanager

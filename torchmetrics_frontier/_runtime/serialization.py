@@ -10,12 +10,28 @@ from torch import Tensor
 NOT_DATA = {"is_data": False}
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Report:
-    """The base of all reports."""
+    """The base of all reports. They are equal also if the same fields are NaN, so subclasses set `eq=False`."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and type(other) is type(self) and other._compared() == self._compared()
+
+    def __hash__(self) -> int:
+        return hash(self._compared())
+
+    def _compared(self) -> Any:
+        return _without_nan(tuple(getattr(self, field.name) for field in dataclasses.fields(self) if field.compare))
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as strict JSON can hold them. It lacks NaN and infinity, which become `None`."""
         return dict(plain(self))
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_without_nan, value))
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def plain(value: Any) -> Any:

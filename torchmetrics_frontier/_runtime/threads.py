@@ -5,13 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, islice, repeat, takewhile
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def map_ahead(
+def map_ahead[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     threads: int,
@@ -28,7 +24,7 @@ def map_ahead(
             yield pending.popleft()()
 
 
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def one_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """Makes the next item while the last one is used."""
 
     def following(_: None) -> list[Item]:

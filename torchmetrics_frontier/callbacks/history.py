@@ -43,7 +43,7 @@ class History:
         }
 
     @classmethod
-    def load(cls, saved: dict[str, Any]) -> "History":
+    def load(cls, saved: dict[str, Any]) -> History:
         return cls(
             {step: Point(*point) for step, point in saved["points"].items()},
             {

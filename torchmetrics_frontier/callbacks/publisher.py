@@ -13,11 +13,13 @@ from typing import Any
 
 import torch
 
+from torchmetrics_frontier._runtime.exceptions import require_extra
 from torchmetrics_frontier.callbacks.history import History
 from torchmetrics_frontier.callbacks.working_copies import Report
 from torchmetrics_frontier.metrics.copy_rate import CopyRate
 from torchmetrics_frontier.metrics.frontier_integral import FrontierIntegral
 from torchmetrics_frontier.metrics.naming import AnyMetric
+lazy from torchmetrics_frontier.callbacks import figures
 
 
 class Mailbox:
@@ -56,7 +58,7 @@ class Publisher:
 
     def __init__(self, draws_figures: bool) -> None:
         if draws_figures:
-            from torchmetrics_frontier import plotting  # noqa: F401  (fail now, not after the first epoch)
+            require_extra("plot", "matplotlib")  # now, and not after the first epoch
         self._draws_figures, self._mailbox = draws_figures, Mailbox()
         self._reports: dict[str, Report] = {}
         self.start_run()
@@ -84,8 +86,6 @@ class Publisher:
         if trainer.local_rank == 0:
             self._mailbox.post(key, report)
         if self.has_figures(trainer) and trainer.is_global_zero:
-            from torchmetrics_frontier.callbacks import figures
-
             drawn = figures.draw(history, key, metric.higher_is_better, extremes)
             figures.send({f"{key}_{kind}": figure for kind, figure in drawn.items()}, step, trainer, self._run_name)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from torchmetrics_frontier._runtime.exceptions import require_extra
 from torchmetrics_frontier.cli.extraction import chosen_device, chosen_feature
 from torchmetrics_frontier.cli.options import PROGRAM, new_parser
 from torchmetrics_frontier.data.extracted import holds_features
@@ -20,6 +21,7 @@ from torchmetrics_frontier.metrics.naming import BY_NAME
 from torchmetrics_frontier.ranking.compare import compare, require_ranking
 from torchmetrics_frontier.ranking.runs import Runs
 from torchmetrics_frontier.ranking.table import Comparison
+lazy from torchmetrics_frontier.plotting.canvas import save
 
 #: By the option that names such a file: its ending, and how to make its text.
 _EXPORTS: dict[str, tuple[str, Callable[[Comparison], str]]] = {
@@ -72,8 +74,7 @@ def _compare(options: argparse.Namespace) -> None:
     require_ranking(*next(iter(metrics.items())))
     paths, files = _paths_by_model(options), _files_to_write(options)
     if options.figures:
-        from torchmetrics_frontier import plotting  # noqa: F401  (fail now, not after the extraction)
-
+        require_extra("plot", "matplotlib")  # now, and not after the extraction
         Path(options.figures).mkdir(parents=True, exist_ok=True)
 
     # All paths are opened before a model is loaded, and that is checked before anything is extracted.
@@ -131,8 +132,6 @@ def _files_to_write(options: argparse.Namespace) -> dict[str, Path]:
 
 
 def _draw(table: Comparison, folder: Path) -> None:
-    from torchmetrics_frontier.plotting.canvas import save
-
     save(table.plot()[0], folder / "comparison.png")
     for place, model in enumerate(table.ranking, 1):
         if drawn := table.plot_examples(model):

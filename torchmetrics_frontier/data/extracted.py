@@ -13,12 +13,11 @@ import uuid
 import zipfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from typing_extensions import Self
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.data.arrays import as_batch, column_names, is_table
@@ -65,7 +64,7 @@ class Extracted:
         return features
 
     @property
-    def condition(self) -> "Extracted | None":
+    def condition(self) -> Extracted | None:
         """Each sample's label or vector, as the `rows` of this."""
         return self._condition
 

@@ -38,7 +38,7 @@ class Features(Extracted):
         classes: bool = False,
         group: Any = None,
         batch_size: int = 256,
-    ) -> "Features":
+    ) -> Features:
         """Read a source in batches, and keep only its features, on the CPU.
 
         Args:

@@ -27,7 +27,7 @@ def pick(fields: Any, named: Field) -> Any:
         return getattr(fields, str(named))
     try:
         return fields[named]
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         names = list(fields.keys() if hasattr(fields, "keys") else getattr(fields, "_fields", ()))
         others = f"an index below {len(fields)}" if isinstance(fields, Sequence) else "a function"
         choices = f"one of {names}" if names else others

@@ -131,7 +131,7 @@ def _on_one_scale(real: Rows, frame: Frame, world: World) -> Floats:
     )
 
 
-def _require_one_scale(rows: Mapping[str, Rows], by_rank: list[dict[str, "_Form"]], world: World) -> None:
+def _require_one_scale(rows: Mapping[str, Rows], by_rank: list[dict[str, _Form]], world: World) -> None:
     """Floats may run from 0 to 255 too, so only their values tell whether they are on the scale of 8-bit images."""
     in_bytes = {name: all(own[name].may_be_bytes for own in by_rank if name in own) for name in rows}
     if len(set(in_bytes.values())) < 2:
@@ -165,7 +165,7 @@ class _Form(NamedTuple):
         return self.layout.extractor == BYTES or (are_small_and_whole and self.layout.sample_width >= _FEWEST_PIXELS)
 
     @classmethod
-    def of(cls, rows: Rows, is_compared: bool) -> "_Form":
+    def of(cls, rows: Rows, is_compared: bool) -> _Form:
         samples = (block[:, : rows.layout.sample_width] for block in _blocks(rows))
         return cls(
             rows.layout,

@@ -37,14 +37,14 @@ class Description:
     encoding: str = field(default="", compare=False, repr=False)
 
     @classmethod
-    def of(cls, feature: Any) -> "Description":
+    def of(cls, feature: Any) -> Description:
         own = getattr(feature, "description", None)
         if isinstance(own, Description):
             return own
         return cls("none") if feature is None else cls("custom", getattr(feature, "__name__", type(feature).__name__))
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Description":
+    def from_dict(cls, fields: dict[str, Any]) -> Description:
         settings = tuple(fields["settings"].items())
         return cls(fields["kind"], fields["model"], fields["weights"], settings, fields.get("encoding", ""))
 
@@ -59,7 +59,7 @@ class Description:
     def is_scale(self) -> bool:
         return self.kind in _SCALES
 
-    def require_like(self, other: "Description", place: str, other_place: str) -> None:
+    def require_like(self, other: Description, place: str, other_place: str) -> None:
         """Nothing is known of a user's function, so it passes for any."""
         if self.is_scale and other.is_scale and self != other:
             raise ValueError(
@@ -106,10 +106,10 @@ class Layout:
     is_labels: bool = False
     columns: tuple[str, ...] = ()
     extractor: Description = NO_EXTRACTOR
-    condition: "Layout | None" = None
+    condition: Layout | None = None
 
     @classmethod
-    def of(cls, batch: Tensor, columns: tuple[str, ...] = ()) -> "Layout":
+    def of(cls, batch: Tensor, columns: tuple[str, ...] = ()) -> Layout:
         origin = BYTES if batch.dtype == torch.uint8 and batch.ndim > 2 else NO_EXTRACTOR
         return cls(tuple(batch.shape[1:]), batch.ndim == 1 and not batch.is_floating_point(), columns, origin)
 
@@ -117,7 +117,7 @@ class Layout:
         """What the rows themselves do not show, for a JSON file."""
         return {"columns": self.columns, "extractor": self.extractor.to_dict()}
 
-    def annotated(self, annotations: Mapping[str, Any]) -> "Layout":
+    def annotated(self, annotations: Mapping[str, Any]) -> Layout:
         columns, extractor = tuple(annotations["columns"]), Description.from_dict(annotations["extractor"])
         return replace(self, columns=columns, extractor=extractor)
 
@@ -148,7 +148,7 @@ class Layout:
             f" from {self.extractor}" if self.extractor.is_built_in else ""
         )
 
-    def joined(self, other: "Layout", place: str, other_place: str) -> "Layout":
+    def joined(self, other: Layout, place: str, other_place: str) -> Layout:
         """The layout that describes both, with the columns in this one's order. It raises if there is none."""
         if other == self:
             return self
@@ -170,7 +170,7 @@ class Layout:
         condition = self._joined_condition(other, place, other_place)
         return Layout(shape, self.is_labels, self.columns or other.columns, extractor, condition)
 
-    def _joined_condition(self, other: "Layout", place: str, other_place: str) -> "Layout | None":
+    def _joined_condition(self, other: Layout, place: str, other_place: str) -> Layout | None:
         if self.condition and other.condition:
             return self.condition.joined(other.condition, f"the condition of {place}", f"that of {other_place}")
         if self.condition or other.condition:
@@ -180,14 +180,14 @@ class Layout:
             )
         return None
 
-    def arranged(self, batch: Tensor, own: "Layout") -> Tensor:
+    def arranged(self, batch: Tensor, own: Layout) -> Tensor:
         """A batch of its `own` layout with its columns in this one's order. Without names, they are taken to be."""
         if self.condition and own.condition and (self.columns, self.condition) != (own.columns, own.condition):
             samples, conditions = batch.tensor_split([self.sample_width], 1)
             return torch.cat([self._in_order(samples, own), self.condition._in_order(conditions, own.condition)], 1)
         return self._in_order(batch, own)
 
-    def _in_order(self, batch: Tensor, own: "Layout") -> Tensor:
+    def _in_order(self, batch: Tensor, own: Layout) -> Tensor:
         if not (own.columns and self.columns) or own.columns == self.columns:
             return batch
         places = {name: place for place, name in enumerate(own.columns)}

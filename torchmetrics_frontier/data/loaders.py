@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from itertools import islice, tee
+from itertools import batched, islice, tee
 from typing import Any
 
 from torch.utils.data import IterableDataset
@@ -47,7 +47,7 @@ class Items(Source):
             items = islice(self.dataset, share.rank, None, share.size)
         else:
             items = (self.dataset[index] for index in share.of(self.total))  # type: ignore[assignment]
-        while some := list(islice(items, size)):
+        for some in map(list, batched(items, size, strict=False)):
             if item_has_fields(some[0], self.field):
                 yield _among(collate_fields(some), self.field)
             else:

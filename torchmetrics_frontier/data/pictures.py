@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+lazy from PIL import Image
 
 Range = tuple[float, float]
 #: The ranges that images with more than 8 bits have unless they are given one.
@@ -87,8 +88,6 @@ def _on_white(image: Any) -> Any:
     """As a page shows it. The colours under transparent pixels are arbitrary, and mostly black."""
     if not ({"A", "a"} & set(image.getbands()) or "transparency" in image.info):
         return image if image.mode == "RGB" else image.convert("RGB")
-    from PIL import Image
-
     layer = image.convert("RGBA")
     flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layer).convert("RGB")
     if flat.getextrema() == ((255, 255),) * 3 and len(set(layer.getchannel("A").getextrema())) > 1:

@@ -65,7 +65,7 @@ class Slab:
         self.rows = self._memory[: len(self.rows) + len(room)]
         return batch[len(room) :]
 
-    def successor(self, at_least: int) -> "Slab":
+    def successor(self, at_least: int) -> Slab:
         length = min(_GROWTH * len(self._memory), _MAX_SLAB_BYTES // self._memory[0].nbytes)
         return Slab(max(at_least, length), self.form)
 
@@ -81,7 +81,7 @@ class Rows:
     """
 
     def __init__(
-        self, batches: Iterable[Tensor] = (), layout: Layout | None = None, groups: "Rows | None" = None
+        self, batches: Iterable[Tensor] = (), layout: Layout | None = None, groups: Rows | None = None
     ) -> None:
         self.groups = groups or None
         self.batches = [batch for batch in batches if len(batch)]
@@ -92,8 +92,8 @@ class Rows:
         self._slab: Slab | None = None
 
     def extended(
-        self, other: "Rows", name: str = "samples", device: torch.device | None = None, other_name: str = "another"
-    ) -> "Rows":
+        self, other: Rows, name: str = "samples", device: torch.device | None = None, other_name: str = "another"
+    ) -> Rows:
         """These rows and then a copy of the `other`, in dtypes that lose nothing and by default on its own device."""
         if not other:
             return self
@@ -142,10 +142,10 @@ class Rows:
         """Whether float32 may not hold all values."""
         return not self.layout.is_labels and any(batch.dtype in _WIDE_DTYPES for batch in self.batches)
 
-    def to(self, device: torch.device) -> "Rows":
+    def to(self, device: torch.device) -> Rows:
         return Rows((batch.to(device) for batch in self.batches), self.layout, self.groups and self.groups.to(device))
 
-    def arranged(self, layout: Layout) -> "Rows":
+    def arranged(self, layout: Layout) -> Rows:
         """These rows in a `layout` that has been joined with theirs."""
         return Rows((layout.arranged(batch, self.layout) for batch in self.batches), layout, self.groups)
 

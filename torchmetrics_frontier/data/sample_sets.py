@@ -36,7 +36,7 @@ class Summary:
     opening: Keys
     has_ids: bool
 
-    def repeats(self, longer: "Summary") -> bool:
+    def repeats(self, longer: Summary) -> bool:
         """Whether most of this shard is a copy of `longer`.
 
         Independent shards also share rows if the data is discrete, but a row then has the same count in both with
@@ -52,7 +52,7 @@ class Summary:
         enough, share = (5, 0.5) if all_distinct else (32, 0.8)
         return len(agrees) >= enough and bool(agrees.mean() > share)
 
-    def _was_drawn_like(self, longer: "Summary") -> bool:
+    def _was_drawn_like(self, longer: Summary) -> bool:
         """Stratified shards have equal counts by design. Only a shared seed also gives them one random order."""
         if np.ptp(self.sketch_counts) <= 1 or not np.array_equal(self.opening, longer.opening[: len(self.opening)]):
             return False
@@ -74,18 +74,18 @@ class Shard:
     counts: Integers
 
     @classmethod
-    def of(cls, rows: Rows) -> "Shard":
+    def of(cls, rows: Rows) -> Shard:
         keys, non_finite = fingerprint(rows)
         distinct = np.unique(keys, return_index=True, return_counts=True)
         return cls(rows, keys, non_finite, np.ones(len(keys), np.bool_), *distinct)
 
-    def of_other(self, rows: Rows) -> "Shard":
+    def of_other(self, rows: Rows) -> Shard:
         """The shard of other rows in place of these, of which the same ones count."""
         keys, counted = fingerprint(rows)[0], np.flatnonzero(self.is_counted)
         distinct, firsts, counts = np.unique(keys[counted], return_index=True, return_counts=True)
         return Shard(rows, keys, self.non_finite, self.is_counted, distinct, counted[firsts], counts)
 
-    def counting_only(self, keys: Keys, counts: Integers) -> "Shard":
+    def counting_only(self, keys: Keys, counts: Integers) -> Shard:
         """The shard in which only the first `counts` rows with each of the sorted `keys` count."""
         is_counted = occurrences(self.keys) < np.append(counts, 0)[find(keys, self.keys)]
         positions = self.positions[find(self.distinct, keys)]
@@ -93,7 +93,7 @@ class Shard:
 
     def count(self, keys: Keys) -> Integers:
         """How often each of `keys` is counted."""
-        return np.append(self.counts, 0)[find(self.distinct, keys)]
+        return np.asarray(np.append(self.counts, 0)[find(self.distinct, keys)])
 
     def summary(self) -> Summary:
         size = int(self.counts.sum())
@@ -163,7 +163,7 @@ class SampleSet:
         keys = keys[keys <= min(ends)] if ends else keys
         return round(sum(summary.num_distinct for summary in summaries) * len(np.unique(keys)) / len(keys))
 
-    def with_rows(self, rows: Rows) -> "SampleSet":
+    def with_rows(self, rows: Rows) -> SampleSet:
         """The set with `rows` in place of this rank's, which keep their keys."""
         return replace(self, shard=replace(self.shard, rows=rows))
 

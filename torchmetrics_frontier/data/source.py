@@ -63,7 +63,7 @@ class Source(ABC):
     @abstractmethod
     def _read(self, size: int, share: Share) -> Iterator[Batch]: ...
 
-    def with_field(self, field: Field) -> "Source":
+    def with_field(self, field: Field) -> Source:
         """The same source with its samples in that field, if it has fields."""
         return self
 

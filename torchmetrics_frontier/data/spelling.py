@@ -5,6 +5,7 @@ import unicodedata
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from torchmetrics_frontier.data.rows import Floats
 
@@ -71,8 +72,6 @@ def as_dates(texts: Any, place: str) -> Any:
 
 
 def _in_utc(texts: Any, place: str) -> Any:
-    import pandas as pd
-
     if texts.str.match(r"\d{4}-\d\d-").all():
         return pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
     parts = texts.str.extract(_DAY_AND_MONTH).dropna()
@@ -90,8 +89,6 @@ def _in_utc(texts: Any, place: str) -> Any:
 
 def as_durations(texts: Any) -> Any:
     """`None` unless all are durations as pandas writes them, or times of day."""
-    import pandas as pd
-
     if not texts.str.fullmatch(rf"-?\d+ days?(?:,? \+?{_CLOCK})?|{_CLOCK}").all():
         return None
     return pd.to_timedelta(texts.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True))

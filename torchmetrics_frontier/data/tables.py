@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor
+lazy import pandas as pd
 
-from torchmetrics_frontier._runtime.exceptions import needs_extra, warn
+from torchmetrics_frontier._runtime.exceptions import require_extra, warn
 from torchmetrics_frontier.data import spelling
 from torchmetrics_frontier.data.arrays import column_names, is_table
 from torchmetrics_frontier.data.rows import Floats
@@ -34,8 +35,7 @@ _FLAGS = {"1": "True", "0": "False", "yes": "True", "no": "False"}
 
 def as_frame(table: Any, name: str) -> Any:
     """A pandas frame whose columns have distinct strings as names."""
-    with needs_extra("tables"):
-        import pandas as pd
+    require_extra("tables", "pandas")
     if not is_table(table):
         raise TypeError(f"{name} must be a table, such as a `DataFrame`, got {type(table).__name__}.")
     names = [column.strip() for column in column_names(table)]
@@ -62,14 +62,12 @@ def row_as_text(table: Any, position: int, hidden: Sequence[str] = ()) -> str:
 
 def typed(column: Any, place: str, usual_mark: str = ".", only_labels: bool = False) -> Any:
     """The series as numbers or dates if all of it spells such, and else as categories. Gaps are missing values."""
-    import pandas as pd
-
     if column.dtype.kind in "iufbmM":
         return column
     try:
         codes, distinct = pd.factorize(column)
         texts = pd.Series(distinct.astype(object), dtype=object).astype("string").str.strip()
-    except (TypeError, UnicodeError):
+    except TypeError, UnicodeError:
         raise TypeError(f"{place} holds lists, bytes or the like. Spread them over columns, or leave it out.") from None
     is_gap = texts.str.lower().isin(spelling.GAPS)
     filled = texts[~is_gap & ~texts.isin(spelling.DASHES)]
@@ -96,7 +94,7 @@ class Schema:
     zones: Mapping[str, str]
 
     @classmethod
-    def of(cls, real: Any, ignore: Iterable[str] = ()) -> "Schema":
+    def of(cls, real: Any, ignore: Iterable[str] = ()) -> Schema:
         """It warns of the ids that it leaves out unasked."""
         frame = as_frame(real, "the real table")
         ignored = [ignore] if isinstance(ignore, str) else list(map(str, ignore))
@@ -134,8 +132,6 @@ class Schema:
         return read | {key + TIME_OF_DAY: read[key] % DAY for key, kind in self.kinds.items() if kind == "time"}
 
     def _named(self, array: Any, name: str) -> Any:
-        import pandas as pd
-
         if array.shape[1:] != (len(self.names),):
             raise ValueError(f"{name} must have the real table's {len(self.names)} columns, got {tuple(array.shape)}.")
         return pd.DataFrame(
@@ -204,8 +200,6 @@ def _holds_codes(column: Any) -> bool:
 
 
 def _as_kind(given: Any, kind: Kind, zone: str | None, place: str) -> Any:
-    import pandas as pd
-
     column = typed(given, place, only_labels=kind == "category")
     if kind in ("flag", "category"):
         codes, distinct = pd.factorize(column)
@@ -226,8 +220,6 @@ def _as_kind(given: Any, kind: Kind, zone: str | None, place: str) -> Any:
 
 def _as_floats(column: Any, zone: str | None) -> Floats:
     """Dates count by the clock on the wall, which is that of the `zone` if they have one themselves."""
-    import pandas as pd
-
     if column.dtype.kind == "M":
         dates = pd.to_datetime(column)
         dates = dates.dt.tz_convert(zone) if zone and dates.dt.tz else dates

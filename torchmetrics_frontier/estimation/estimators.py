@@ -26,7 +26,7 @@ class Counts:
     by_unit: Floats | None = None
 
     @classmethod
-    def of(cls, table: NDArray[Any]) -> "Counts":
+    def of(cls, table: NDArray[Any]) -> Counts:
         """From counts in shape (sides, units, cells). A single unit stands for independent rows."""
         real, fake = table.sum(1, np.float64)
         return cls(real, fake, table.astype(np.float64) if table.shape[1] > 1 else None)
@@ -43,7 +43,7 @@ class Counts:
         """How many independent rows or units each cell holds."""
         return self.real + self.fake if self.by_unit is None else self.by_unit.any(0).sum(0, np.float64)
 
-    def merged(self, cells: NDArray[np.int64]) -> "Counts":
+    def merged(self, cells: NDArray[np.int64]) -> Counts:
         """In new cells, given the one that each of these belongs to."""
         table = self.sides[:, None] if self.by_unit is None else self.by_unit
         count, lines = cells.max(initial=-1) + 1, np.arange(2 * table.shape[1])[:, None]
@@ -107,7 +107,7 @@ def _good_turing(counts: Floats) -> Floats:
     values, cell_value, frequencies = np.unique(counts, return_inverse=True, return_counts=True)
     next_frequencies = np.append(np.where(np.diff(values) == 1, frequencies[1:], 0), 0)
     weights = np.where(values > next_frequencies, values, (next_frequencies + 1) * (values + 1) / frequencies)
-    return weights[cell_value]
+    return np.asarray(weights[cell_value])
 
 
 _WEIGHTS: dict[str, Callable[[Floats], Floats]] = {

@@ -25,7 +25,7 @@ def integral_terms(p: Floats, q: Floats) -> Floats:
     with np.errstate(divide="ignore", invalid="ignore"):
         gap = ((p - q) / (p + q)) ** 2
         overlap = np.where((p > 0) & (q > 0), p * q * ((np.log(p) - np.log(q)) / (p - q)), 0.0)
-    return np.where(gap < 0.01, mean * np.polyval(_SERIES, gap), mean - overlap)
+    return np.asarray(np.where(gap < 0.01, mean * np.polyval(_SERIES, gap), mean - overlap))
 
 
 class Jackknife(NamedTuple):

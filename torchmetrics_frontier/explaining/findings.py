@@ -17,7 +17,7 @@ ECHO = 0.35
 _FREQUENT = 0.05
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Finding(Report):
     """One way in which the generated samples differ from the real ones.
 

@@ -81,7 +81,8 @@ class Column:
             if np.count_nonzero(counts) < 2:
                 return np.full(len(own), np.nan)
             centred = counts.cumsum() - (counts + counts.sum()) / 2
-            return np.where(np.isnan(distinct), np.nan, centred / np.sqrt(np.average(centred**2, weights=counts)))[own]
+            standard = centred / np.sqrt(np.average(centred**2, weights=counts))
+            return np.asarray(np.where(np.isnan(distinct), np.nan, standard)[own])
 
         return [of_side(side) for side in np.split(places, [self.num_real])]
 

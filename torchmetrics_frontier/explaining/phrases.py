@@ -89,7 +89,7 @@ class Corpus:
         """As it is most often written, on one line."""
 
         def at(start: int) -> str:
-            text = self.texts[self.owners[start]]
+            text = self.texts[int(self.owners[start])]
             tokens = list(_TOKEN.finditer(text))[self.offsets[start] :][:length]
             return " ".join(text[tokens[0].start() : tokens[-1].end()].split())
 

@@ -179,7 +179,7 @@ def _causes(
         alone, left = (pairs.beyond(table, sides.weight) for table in (counts.sum(1, keepdims=True), counts))
         # Levels may be too coarse to show the fault. And a cause that splits the sides leaves nothing of any other.
         can_tell = alone > ECHO * found.evidence and counts.sum(2).min(0).sum() > ECHO * min(sides[:2])
-        return can_tell and is_explained(alone, left, found.p_value, level)
+        return bool(can_tell) and is_explained(alone, left, found.p_value, level)
 
     causes: dict[str, Difference] = {}
     for name, found in sorted(singles.items(), key=lambda pair: (not pair[1].is_specific, -pair[1].evidence)):

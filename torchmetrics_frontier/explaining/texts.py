@@ -206,8 +206,8 @@ def _phrase(corpus: Corpus, phrases: Phrases, code: int, sides: Sides, most_evid
     """It grows by how it goes on in the side that has more of it, as far as that keeps it as telling."""
 
     def placed(starts: Integers, length: int) -> Any:
-        is_there = {"anywhere": True, "opening": corpus.offsets[starts] == 0, "ending": corpus.rests[starts] == length}
-        return np.bincount(corpus.owners[starts], is_there[phrases.place] * np.ones(len(starts)), len(corpus.texts)) > 0
+        by_place = {"opening": corpus.offsets[starts] == 0, "ending": corpus.rests[starts] == length}
+        return np.bincount(corpus.owners[starts], by_place.get(phrases.place), len(corpus.texts)) > 0
 
     starts, length = phrases.starts_of(code), phrases.length
     holds, is_fake = placed(starts, length), corpus.owners[starts] >= sides.real

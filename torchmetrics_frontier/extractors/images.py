@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+lazy from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from torchmetrics_frontier._runtime.devices import CPU
-from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier._runtime.exceptions import require_extra
 from torchmetrics_frontier._runtime.isolation import seeded
 from torchmetrics_frontier.data.pictures import Range
 from torchmetrics_frontier.extractors.base import Extractor, Precision
@@ -59,9 +60,7 @@ class ImageFeatures(Extractor):
     ) -> None:
         super().__init__(batch_size, precision, compile)
         self._reader = PixelReader(value_range)
-        with needs_extra("models"):
-            import PIL  # noqa: F401  (the processors need it)
-            from transformers.models.auto.image_processing_auto import AutoImageProcessor
+        require_extra("models", "PIL", "transformers")
         with built_on_the_cpu(self):
             self.model, absent = load_model(model)
             # Checkpoints of classifiers come without the pooler, which would then be random.

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+lazy from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
 from torchmetrics_frontier.extractors.pretrained import ModelName, refusal
 
@@ -32,7 +33,7 @@ class Pooling:
     lowers_case: bool = False
 
     @classmethod
-    def of(cls, model: ModelName, architectures: Sequence[str]) -> "Pooling":
+    def of(cls, model: ModelName, architectures: Sequence[str]) -> Pooling:
         # A sentence-transformers checkpoint has no head, so one that generates text needs no proof of being none.
         generates = any(name.endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration")) for name in architectures)
         steps = {step["type"].rpartition(".")[2]: step["path"] for step in _read(model, "modules.json", generates)}
@@ -58,8 +59,6 @@ class Pooling:
 
 def _read(model: ModelName, file: str, may_be_unknown: bool = False) -> Any:
     """One of the model's JSON files, which is empty if it has none."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
     try:
         path = Path(model, file) if Path(model).is_dir() else Path(hf_hub_download(str(model), file))
     except errors.LocalEntryNotFoundError as error:

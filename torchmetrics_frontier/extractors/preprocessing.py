@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+lazy from PIL import Image
 
 #: By Pillow's numbers, which processors use. Its other filters are closest to bicubic.
 _RESAMPLING = {0: "nearest-exact", 2: "bilinear"}
@@ -62,8 +63,6 @@ class ThroughProcessor:
         self.processor, self.num_channels = processor, num_channels
 
     def __call__(self, images: Tensor) -> Tensor:
-        from PIL import Image
-
         levels = _with_channels(images.float(), self.num_channels).round().byte()
         pictures = [Image.fromarray(array) for array in levels.permute(0, 2, 3, 1).squeeze(3).cpu().numpy()]
         # A grey picture has no axis for its channel, and processors want one.

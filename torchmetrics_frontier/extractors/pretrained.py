@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
+lazy from transformers import AutoModel
+lazy from transformers.activations import NewGELUActivation
+lazy from transformers.utils import logging
 
-from torchmetrics_frontier._runtime.devices import CPU, default_device
-from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier._runtime.devices import CPU
+from torchmetrics_frontier._runtime.exceptions import require_extra
 from torchmetrics_frontier._runtime.isolation import plain_float32, seeded
 from torchmetrics_frontier.data.layout import Description
 
@@ -23,7 +26,7 @@ _OPTIONAL_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")
 @contextmanager
 def built_on_the_cpu(extractor: torch.nn.Module) -> Iterator[None]:
     """Loads and checks an extractor there, and then moves it to torch's default device, if that can hold weights."""
-    device = default_device()
+    device = torch.get_default_device()
     with plain_float32():
         yield
         extractor.to(CPU if device.type == "meta" else device)
@@ -31,9 +34,7 @@ def built_on_the_cpu(extractor: torch.nn.Module) -> Iterator[None]:
 
 def load_model(name: ModelName) -> tuple[Any, set[str]]:
     """The model in float32 and eval mode, and the names of the optional weights that its checkpoint lacks."""
-    with needs_extra("models"):
-        from transformers import AutoModel
-        from transformers.activations import NewGELUActivation
+    require_extra("models", "transformers")
     with seeded(CPU, 0), _quiet():
         model, loading = AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
     absent = set(loading["missing_keys"])
@@ -62,8 +63,6 @@ def refusal(name: ModelName, reason: str) -> ValueError:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Draw no progress bar into a file, and leave out the table of unused weights, which `load_model` checks itself."""
-    from transformers.utils import logging
-
     verbosity, hides_bars = logging.get_verbosity(), logging.is_progress_bar_enabled() and not sys.stderr.isatty()
     logging.set_verbosity_error()
     if hides_bars:

@@ -40,7 +40,7 @@ class _Quantiles(NamedTuple):
     total: int
 
     @classmethod
-    def of(cls, column: Floats) -> "_Quantiles":
+    def of(cls, column: Floats) -> _Quantiles:
         finite = np.sort(column[np.isfinite(column)]) if np.isfinite(column).any() else np.zeros(1)
         count = min(_MOST_QUANTILES, 2 + len(finite) // _ROWS_BETWEEN)
         values = finite[np.arange(count + 1) * (len(finite) - 1) // count]

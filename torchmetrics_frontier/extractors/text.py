@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+lazy from transformers import AutoTokenizer
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.devices import CPU
-from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier._runtime.exceptions import require_extra
 from torchmetrics_frontier.extractors.base import Extractor, Precision
 from torchmetrics_frontier.extractors.pooling import Pooling
 from torchmetrics_frontier.extractors.pretrained import ModelName, built_on_the_cpu, describe, load_model, refusal
@@ -59,8 +60,7 @@ class TextFeatures(Extractor):
     ) -> None:
         super().__init__(batch_size, precision, compile)
         arguments.integer("max_length", max_length, 1, 2**31)
-        with needs_extra("models"):
-            from transformers import AutoTokenizer
+        require_extra("models", "transformers")
         with built_on_the_cpu(self):
             whole, absent = load_model(model)
             self.model = whole.get_encoder() if whole.config.is_encoder_decoder else whole
@@ -88,7 +88,7 @@ class TextFeatures(Extractor):
         # Texts of similar length share a batch, which saves padding.
         order = np.argsort([-len(ids) for ids in sequences], kind="stable")
         rows = torch.cat([self._run(self._padded(batch)) for batch in self._batches([sequences[i] for i in order])])
-        return rows[order.argsort()]
+        return rows[torch.from_numpy(order.argsort())]
 
     def _batches(self, longest_first: list[list[int]]) -> Iterator[list[list[int]]]:
         tokens, start = _CPU_TOKENS if self.model.device == CPU else _ACCELERATOR_TOKENS, 0

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import working_device
-from torchmetrics_frontier._runtime.exceptions import Fit, warn
+from torchmetrics_frontier._runtime.exceptions import Outcome, warn
 from torchmetrics_frontier._runtime.isolation import plain_float32, untraced
 from torchmetrics_frontier.data.conditions import extract_conditions, with_conditions
 from torchmetrics_frontier.data.groups import with_groups
@@ -383,7 +383,9 @@ def value_of(
     return as_output(measure.estimate(fit_alone(measure.evaluate, rows, device)), device)
 
 
-def fit_alone(fit: Callable[[Mapping[str, Rows], World], Fit], rows: Mapping[str, Rows], device: torch.device) -> Fit:
+def fit_alone[Fit: Outcome](
+    fit: Callable[[Mapping[str, Rows], World], Fit], rows: Mapping[str, Rows], device: torch.device
+) -> Fit:
     world = World(working_device(device))
     with plain_float32():
         outcome = fit({name: part.to(world.device) for name, part in rows.items()}, world)

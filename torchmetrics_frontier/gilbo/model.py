@@ -69,7 +69,7 @@ class Circumstances:
     autocast: torch.dtype | None = None
 
     @classmethod
-    def of(cls, samples: Any, latents: Any) -> "Circumstances":
+    def of(cls, samples: Any, latents: Any) -> Circumstances:
         dtype, device = (latents.dtype, latents.device) if isinstance(latents, Tensor) else (torch.float32, CPU)
         kind = samples.device.type if isinstance(samples, Tensor) else device.type
         if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):

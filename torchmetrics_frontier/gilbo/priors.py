@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, MixtureSameFamily, Normal, Uniform, biject_to, constraints
+lazy from scipy.stats import ks_2samp
 
 from torchmetrics_frontier._runtime import arguments, linalg
 from torchmetrics_frontier._runtime.devices import CPU, widest_dtype
@@ -259,8 +260,6 @@ def _flatness(rows: Tensor) -> Tensor:
 
 
 def _compare(statistic: str, given: Tensor, drawn: Tensor, num_draws: float) -> None:
-    from scipy.stats import ks_2samp  # slow to import
-
     effective = num_draws * len(drawn) / (num_draws + len(drawn))
     limit = _ROUNDING + math.sqrt(math.log(2 * given.shape[1] / _FALSE_ALARM) / (2 * effective))
     columns = [rows.T.cpu().numpy() for rows in (given, drawn)]

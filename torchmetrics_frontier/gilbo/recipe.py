@@ -50,6 +50,6 @@ class Recipe:
             return ConvEncoder(sample_shape)
         return LinearEncoder() if self.encoder == "linear" else DefaultEncoder()
 
-    def __deepcopy__(self, memo: dict[int, object]) -> "Recipe":
+    def __deepcopy__(self, memo: dict[int, object]) -> Recipe:
         """Nothing here changes, and a prior made from a model's parameters cannot be copied."""
         return self

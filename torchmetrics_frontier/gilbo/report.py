@@ -44,7 +44,7 @@ def landmarks(num_classes: int | None, num_train: int | None, entropy_bound: flo
     return tuple(sorted(marks, key=lambda mark: mark.nats))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GILBOReport(Report):
     """The bound, with what is needed to read it.
 

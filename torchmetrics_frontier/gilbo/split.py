@@ -39,7 +39,7 @@ class Rounding:
     relative: float
 
     @classmethod
-    def of(cls, latents: Rows, world: World) -> "Rounding":
+    def of(cls, latents: Rows, world: World) -> Rounding:
         """It goes by the values, since rounded latents are often cast back to float32. Every rank must call it."""
 
         def local() -> tuple[float, Floats]:

@@ -4,16 +4,17 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
+lazy from matplotlib.axes import Axes
 
 from torchmetrics_frontier._runtime import arguments, collectives
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier._runtime.devices import CPU, working_device
-from torchmetrics_frontier._runtime.exceptions import Fit, UnscorableError, is_called_by_lightning, warn
+from torchmetrics_frontier._runtime.exceptions import Outcome, UnscorableError, is_called_by_lightning, warn
 from torchmetrics_frontier._runtime.isolation import plain_float32
 from torchmetrics_frontier.data.inputs import Feature
 from torchmetrics_frontier.data.layout import Layout
@@ -21,11 +22,8 @@ from torchmetrics_frontier.data.rows import Rows
 from torchmetrics_frontier.metrics import state
 from torchmetrics_frontier.metrics.host import HostedMetric
 from torchmetrics_frontier.metrics.state import Origin, State, Stream, absent_ranks
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from torchmetrics_frontier.plotting.canvas import Plot
+lazy from torchmetrics_frontier.plotting.canvas import Plot
+lazy from torchmetrics_frontier.plotting.values import plot_results
 
 DEFAULT_MAX_BYTES = 16 * 2**30
 
@@ -42,7 +40,7 @@ class _Status(NamedTuple):
     origins: dict[str, frozenset[Origin]]
 
 
-class RowMetric(HostedMetric, Generic[Fit]):
+class RowMetric[Fit: Outcome](HostedMetric):
     """Stores rows on their rank in `update`, and fits once for all ranks in `compute` or `report`.
 
     A subclass names its `streams`, passes checked batches to `_append` and implements `_fit`.
@@ -75,14 +73,12 @@ class RowMetric(HostedMetric, Generic[Fit]):
     def report(self) -> Any:
         """The value with what is needed to read it."""
 
-    def plot(self, val: Any = None, ax: "Axes | None" = None) -> "Plot":
+    def plot(self, val: Any = None, ax: Axes | None = None) -> Plot:
         """Plot one or several results of `compute` or `report`, by default the current one.
 
         A sequence of scalars is drawn over time, with an error band if they are reports with a standard error.
         Curves share one axis. A dict gives its keys as labels.
         """
-        from torchmetrics_frontier.plotting.values import plot_results
-
         results = self.report() if val is None else val
         return plot_results(results, type(self).__name__ + self.unit, self.higher_is_better, ax)
 

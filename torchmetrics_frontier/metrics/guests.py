@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
+lazy from torchmetrics.image.fid import FrechetInceptionDistance
+lazy from torchmetrics.image.kid import KernelInceptionDistance
 
 from torchmetrics_frontier._runtime import arguments
 from torchmetrics_frontier._runtime.collectives import World
@@ -35,7 +37,7 @@ _WIDEST_ROWS = 8192
 _NUM_SUBSETS, _SUBSET_SIZE = 100, 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ValueReport(Report):
     """The result of the Fréchet distance, of KID, or of another metric of torchmetrics.
 
@@ -151,8 +153,6 @@ class FrechetDistance(_OfVectors):
             raise ValueError(f"'fd' takes rows of up to {_WIDEST_ROWS:,} columns, got {width:,}. Use an extractor.")
 
     def _new_metric(self, real: Tensor, fake: Tensor) -> Metric:
-        from torchmetrics.image.fid import FrechetInceptionDistance
-
         return FrechetInceptionDistance(_Centred(real.mean(0)))
 
 
@@ -173,8 +173,6 @@ class KernelDistance(_OfVectors):
     short_name = "kid"
 
     def _new_metric(self, real: Tensor, fake: Tensor) -> Metric:
-        from torchmetrics.image.kid import KernelInceptionDistance
-
         size = min(_SUBSET_SIZE, len(real), len(fake))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*will save all extracted features")

@@ -74,6 +74,7 @@ class HostedMetric(Metric):
         self._link = None
 
     @property
+    @untraced
     def group_key(self) -> Tensor:
         """A collection compares states approximately, so the settings are spelled in small integers."""
         settings = self.storage_settings(), self.store.parent

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar
 
 from torchmetrics_frontier._runtime import arguments
-from torchmetrics_frontier._runtime.exceptions import Fit
+from torchmetrics_frontier._runtime.exceptions import Outcome
 from torchmetrics_frontier.data.conditions import extract_conditions, with_conditions
 from torchmetrics_frontier.data.extracted import Extracted
 from torchmetrics_frontier.data.groups import with_groups
@@ -14,7 +14,7 @@ from torchmetrics_frontier.data.sample_sets import SIDES
 from torchmetrics_frontier.metrics.base import RowMetric
 
 
-class SidedMetric(RowMetric[Fit]):
+class SidedMetric[Fit: Outcome](RowMetric[Fit]):
     """Stores both sides."""
 
     streams = SIDES

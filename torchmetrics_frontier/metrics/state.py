@@ -59,17 +59,17 @@ class Stream:
     age: int = 0
     origins: frozenset[Origin] = frozenset()
 
-    def appended(self, batch: Rows, name: str, device: torch.device) -> "Stream":
+    def appended(self, batch: Rows, name: str, device: torch.device) -> Stream:
         """Add a copy of a batch. The first one after a reset replaces the rows that were kept."""
         if not batch:
             return replace(self, was_fed=True)
         base = Stream() if self.age else self
         return Stream(base.rows.extended(batch, name, device), True, 0, base.origins)
 
-    def kept(self) -> "Stream":
+    def kept(self) -> Stream:
         return replace(self, age=self.age + 1) if self.rows or self.origins else Stream()
 
-    def merged(self, other: "Stream") -> "Stream":
+    def merged(self, other: Stream) -> Stream:
         """The rows of both, except that newer rows replace kept ones."""
         if self.rows and other.rows and self.age != other.age:
             return self if self.age < other.age else other
@@ -86,12 +86,12 @@ class State:
     parent: bytes = b""
     cache: dict[Hashable, tuple[list[bytes], Any]] = field(default_factory=dict)
 
-    def changed(self, streams: Mapping[str, Stream]) -> "State":
+    def changed(self, streams: Mapping[str, Stream]) -> State:
         merged = {**self.streams, **streams}
         is_blank = not any(stream.was_fed or stream.origins for stream in merged.values())
         return State(merged) if is_blank else State(merged, os.urandom(16), self.version)
 
-    def to(self, device: torch.device) -> "State":
+    def to(self, device: torch.device) -> State:
         streams = {name: replace(stream, rows=stream.rows.to(device)) for name, stream in self.streams.items()}
         return State(streams, self.version, self.parent)
 
@@ -102,7 +102,7 @@ class State:
     def clear(self) -> None:
         """`Metric.reset` calls this on list states. Others may share this state, so it is replaced instead."""
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "State":
+    def __deepcopy__(self, memo: dict[int, Any]) -> State:
         return State(self.streams, self.version, self.parent, dict(self.cache))
 
     def __reduce__(self) -> tuple[Any, ...]:

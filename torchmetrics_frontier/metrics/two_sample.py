@@ -1,9 +1,10 @@
 """What the metrics that compare generated with real samples share."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from torch import Tensor
+lazy from matplotlib.axes import Axes
 
 from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.inputs import Feature
@@ -13,17 +14,11 @@ from torchmetrics_frontier.metrics.sided import SidedMetric
 from torchmetrics_frontier.two_sample.evaluation import Evaluation
 from torchmetrics_frontier.two_sample.measure import Measure
 from torchmetrics_frontier.two_sample.report import TwoSampleReport
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from torchmetrics_frontier.plotting.canvas import Plot
-
-Result = TypeVar("Result")
-Report = TypeVar("Report", bound=TwoSampleReport)
+lazy from torchmetrics_frontier.plotting.canvas import Plot
+lazy from torchmetrics_frontier.plotting.values import plot_curves
 
 
-class TwoSampleMetric(SidedMetric[Evaluation], Generic[Result, Report]):
+class TwoSampleMetric[Result, Report: TwoSampleReport](SidedMetric[Evaluation]):
     """Hands both sides to a `Measure`."""
 
     def __init__(
@@ -61,14 +56,12 @@ class TwoSampleMetric(SidedMetric[Evaluation], Generic[Result, Report]):
             scores = evaluation.scores()
             return as_output(scores["real"], self.device), as_output(scores["fake"], self.device)
 
-    def plot_curve(self, val: Any = None, ax: "Axes | None" = None, *, coarse: bool = False) -> "Plot":
+    def plot_curve(self, val: Any = None, ax: Axes | None = None, *, coarse: bool = False) -> Plot:
         """Plot the curves of one or several reports, by default the current one, also if the value is a scalar.
 
         With `coarse`, it draws those on the k-means cells, which see only where the rows lie at large.
         """
-        from torchmetrics_frontier import plotting
-
-        return plotting.plot_curves(self.report() if val is None else val, ax, coarse=coarse)
+        return plot_curves(self.report() if val is None else val, ax, coarse=coarse)
 
     def _fit(self, rows: Mapping[str, Rows], world: World) -> Evaluation:
         # Conditions can also come from a checkpoint, or from another member of a collection.

@@ -7,7 +7,7 @@ each rank's rows visit all others in turn.
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -21,7 +21,6 @@ from torchmetrics_frontier.data.sample_sets import SIDES, SampleSets, notes_on_r
 from torchmetrics_frontier.neighbours import scan
 from torchmetrics_frontier.two_sample.pipeline import require_scorable
 
-Part = TypeVar("Part")
 Summary = Literal["precision", "recall", "density", "coverage"]
 PARTS: tuple[str, ...] = get_args(Summary)
 #: Each query keeps its neighbours so far, and a block has a group of columns for each.
@@ -35,7 +34,7 @@ _WIDEST_MARGIN, _BLURRED_SHARE = 2e-4, 0.001
 _EMPTY_SHARE = 0.02
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PRDCReport(Report):
     """Precision, recall, density and coverage. A row's ball reaches to its k-th nearest row of the same side.
 
@@ -187,11 +186,11 @@ def _count(real: _Balls, fake: _Balls, points: scan.Points, world: World) -> tup
     return in_real, int(totals[0]), int(totals[1]), int(totals[2])
 
 
-def _visits(own: Part, world: World) -> Iterator[Part]:
+def _visits[Part](own: Part, world: World) -> Iterator[Part]:
     """Each rank's own, one at a time."""
     return (_from_rank(rank, lambda: own, world) for rank in range(world.size))
 
 
-def _from_rank(rank: int, task: Callable[[], Part], world: World) -> Part:
+def _from_rank[Part](rank: int, task: Callable[[], Part], world: World) -> Part:
     held: list[Part] = world.reduce(lambda: [task()] if world.rank == rank else [], lambda by_rank: by_rank[rank])
     return held[0]

@@ -24,7 +24,7 @@ class Pair(NamedTuple):
     ratio: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CopyReport(Report):
     """The copy rate, with what is needed to read it.
 

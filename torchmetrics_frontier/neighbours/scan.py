@@ -25,7 +25,7 @@ class Points:
     dtype: torch.dtype = torch.float32
 
     @classmethod
-    def around(cls, rows: Tensor) -> "Points":
+    def around(cls, rows: Tensor) -> Points:
         centre, spread = linalg.centre_and_spread(rows)
         return cls(centre, torch.where(spread > 0, 1 / spread, 1.0).clamp(2.0**-125, 2.0**125))
 

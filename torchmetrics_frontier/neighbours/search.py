@@ -38,13 +38,13 @@ class Pool:
     train_positions: Integers
 
     @classmethod
-    def of(cls, sets: SampleSets, world: World) -> "Pool":
+    def of(cls, sets: SampleSets, world: World) -> Pool:
         """Every rank must call it."""
         shards = [sets[name].shard for name in POOLED]
         return world.reduce(lambda: [(s.distinct, s.counts, s.positions, len(s.rows)) for s in shards], cls._merged)
 
     @classmethod
-    def _merged(cls, by_rank: list[list[tuple[Keys, Integers, Integers, int]]]) -> "Pool":
+    def _merged(cls, by_rank: list[list[tuple[Keys, Integers, Integers, int]]]) -> Pool:
         keys = np.unique(np.concatenate([keys for shards in by_rank for keys, *_ in shards]))
         counts, holders, train_positions = np.zeros((2, len(keys)), np.int64), *np.full((2, len(keys)), -1)
         starts = np.cumsum([0, *(train[3] for train, _ in by_rank)])
@@ -75,7 +75,7 @@ class Pool:
         by_chance = (is_pair & ~self.is_shared).sum() * 2 * share * (1 - share) / (share**2 + (1 - share) ** 2)
         has_leaked = self.is_shared & ((is_pair & self.is_shared).sum() > _LEAK_FACTOR * by_chance)
         totals = self.counts[:, ~has_leaked].sum(1)
-        return np.where(has_leaked, 0.0, (totals[0] / max(1, totals.sum())) ** self.counts.sum(0))
+        return np.asarray(np.where(has_leaked, 0.0, (totals[0] / max(1, totals.sum())) ** self.counts.sum(0)))
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Search:
     world: World
 
     @classmethod
-    def of(cls, pool: Pool, sets: SampleSets, world: World) -> "Search":
+    def of(cls, pool: Pool, sets: SampleSets, world: World) -> Search:
         shards, places = [sets[name].shard for name in POOLED], []
         for index, shard in enumerate(shards):
             own, in_pool = np.full(len(shard.rows), -1), find(pool.keys, shard.distinct)

@@ -32,5 +32,5 @@ class TrainingSet:
         self._rows = self._rows.to(world.device)
         return self._rows
 
-    def __deepcopy__(self, memo: dict[int, object]) -> "TrainingSet":
+    def __deepcopy__(self, memo: dict[int, object]) -> TrainingSet:
         return self

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+lazy from sklearn.neighbors import KNeighborsClassifier
 
 from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier._runtime.isolation import seeded
@@ -74,8 +75,6 @@ class UserQuantizer:
 
 def _fit(model: Any, rows: NDArray[np.float32]) -> Clusterer:
     if not hasattr(model, "predict"):
-        from sklearn.neighbors import KNeighborsClassifier
-
         # Clusterers such as DBSCAN label only what they were fitted on. Other rows join their nearest neighbour.
         labels = model.fit_predict(rows)
         model = KNeighborsClassifier(1).fit(rows, labels)

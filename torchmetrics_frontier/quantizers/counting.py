@@ -35,11 +35,11 @@ class Tally:
         """What a score takes."""
         return [Levels(self.counts, self.weights)] if self.weights else self.counts
 
-    def sharp(self) -> "Tally":
+    def sharp(self) -> Tally:
         """Without the blurred levels."""
         return self.only(-1) if self.weights else self
 
-    def only(self, run: int) -> "Tally":
+    def only(self, run: int) -> Tally:
         return Tally([self.counts[run]], {name: cells[run, None] for name, cells in self.local_cells.items()})
 
     def look_up(self, name: str, by_run: Sequence[Floats]) -> Floats:
@@ -49,14 +49,16 @@ class Tally:
             np.average([np.append(values, 0.0)[cells] for values, cells in runs], 0, self.weights or None)
         )
 
-    def merged(self, by_run: Sequence[Integers]) -> "Tally":
+    def merged(self, by_run: Sequence[Integers]) -> Tally:
         """In new cells, given the one that each cell of each run belongs to."""
         counts = [run.merged(cells) for run, cells in zip(self.counts, by_run, strict=True)]
         tables = [np.append(cells, UNCOUNTED) for cells in by_run]
-        local_cells = {name: np.stack([*map(np.take, tables, cells)]) for name, cells in self.local_cells.items()}
+        local_cells = {
+            name: np.stack([*map(np.take, tables, cells, strict=False)]) for name, cells in self.local_cells.items()
+        }
         return Tally(counts, local_cells, self.weights)
 
-    def with_singles_joined(self) -> "Tally":
+    def with_singles_joined(self) -> Tally:
         return self.merged([joining_singles(run.independent) for run in self.counts])
 
 
@@ -79,10 +81,10 @@ def count(local: dict[str, Integers], sets: SampleSets, world: World) -> Tally:
     def renumbered(cells: Integers, kept: Integers) -> Integers:
         table = np.full(max(cells.max(), kept.max(initial=0)) + 2, UNCOUNTED)
         table[kept] = np.arange(len(kept))
-        return table[cells]
+        return np.asarray(table[cells])
 
     by_run = world.reduce(occupied, unite)
-    local = {name: np.stack([*map(renumbered, runs, by_run)]) for name, runs in local.items()}
+    local = {name: np.stack([*map(renumbered, runs, by_run, strict=False)]) for name, runs in local.items()}
     return count_all(local, [*map(len, by_run)], sets, world)
 
 

@@ -120,7 +120,7 @@ class Shortlists:
     order: Tensor
 
     @classmethod
-    def of(cls, points: Tensor, centres: Tensor) -> "Shortlists":
+    def of(cls, points: Tensor, centres: Tensor) -> Shortlists:
         """The centres come in a random order, so the first ones serve to form the groups."""
         variances = torch.linalg.vector_norm(points[:MIN_CENTRES].double(), dim=0).square().cumsum(0)
         width = max(_MIN_LEADING, int((variances < _LEADING_SHARE * variances[-1]).sum()) + 1)

@@ -48,7 +48,7 @@ class Affine:
         points = points if self.basis is None else linalg.product(points, self.basis)
         return points.nan_to_num_(linalg.FARTHEST).clamp_(-linalg.FARTHEST, linalg.FARTHEST)
 
-    def with_precision_for(self, rows: Tensor, num_cells: int) -> "Affine":
+    def with_precision_for(self, rows: Tensor, num_cells: int) -> Affine:
         """Choose float32 if it tells neighbouring cells apart, and else float64.
 
         Rounding errs in proportion to a point's distance from the centre, so what counts is how near its

@@ -7,7 +7,6 @@ and every row that is frequent enough to fill a good part of a cell: missing one
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,8 +17,6 @@ from torchmetrics_frontier._runtime.collectives import World
 from torchmetrics_frontier.data.hashing import Keys, find, priorities
 from torchmetrics_frontier.data.rows import Floats, Integers, Rows, allocate
 from torchmetrics_frontier.data.sample_sets import SampleSets
-
-Fitted = TypeVar("Fitted")
 
 
 @dataclass(frozen=True)
@@ -47,11 +44,11 @@ class Sample:
         """The pooled weights, which say nothing about the sets, on the device and in the dtype of `like`."""
         return torch.from_numpy(self.set_weights.sum(0)).float().to(like)
 
-    def first(self, count: int) -> "Sample":
+    def first(self, count: int) -> Sample:
         parts = self.keys[:count], self.owners[:count], self.counts[:, :count], self.rates[:count]
         return Sample(*parts, self.is_complete and count >= len(self.keys), self.sets, self.world)
 
-    def only(self, is_kept: NDArray[np.bool_]) -> "Sample":
+    def only(self, is_kept: NDArray[np.bool_]) -> Sample:
         parts = self.keys[is_kept], self.owners[is_kept], self.counts[:, is_kept], self.rates[is_kept]
         return Sample(*parts, False, self.sets, self.world)
 
@@ -67,15 +64,15 @@ class Sample:
 
         return self.world.reduce(own, lambda by_rank: np.min(by_rank, 0))
 
-    def on_one_rank(self, function: Callable[[Tensor], Fitted]) -> Fitted:
+    def on_one_rank[Fitted](self, function: Callable[[Tensor], Fitted]) -> Fitted:
         """Bring the rows to one rank, apply `function` to a copy of them there, and share the result."""
         return self.world.reduce(self._own_rows, lambda by_rank: function(self._assembled(by_rank)))
 
-    def of(self, sets: SampleSets) -> "Sample":
+    def of(self, sets: SampleSets) -> Sample:
         """The same choice of rows from `sets`, such as their projections."""
         return replace(self, sets=sets)
 
-    def reached_by(self, world: World) -> "Sample":
+    def reached_by(self, world: World) -> Sample:
         """The same sample in a later call, which has connected anew."""
         return replace(self, world=world)
 

@@ -107,7 +107,7 @@ class _Run(NamedTuple):
     error: Exception | None = None
 
     @classmethod
-    def read(cls, source: Source, scorer: Scorer, real: Side) -> "_Run":
+    def read(cls, source: Source, scorer: Scorer, real: Side) -> _Run:
         try:
             side = scorer.extract(source)
             for name, rows in side.rows.items():

@@ -23,7 +23,7 @@ class Exhibit(NamedTuple):
     shown: Any
 
     @classmethod
-    def of(cls, source: Source, position: int, hidden: Sequence[str]) -> "Exhibit":
+    def of(cls, source: Source, position: int, hidden: Sequence[str]) -> Exhibit:
         name, sample = source.sample_at(position)
         sample = row_as_text(sample, 0, hidden) if is_table(sample) else sample
         if isinstance(sample, str):
@@ -47,7 +47,7 @@ class Examples(NamedTuple):
     @classmethod
     def of(
         cls, reports: Iterable[Any], real: Source, fake: Source, train: Source | None, hidden: Sequence[str]
-    ) -> "Examples":
+    ) -> Examples:
         """From the first report that has any of a kind. A frontier integral judges single rows best.
 
         `hidden` are a table's columns that were left out. They tend to hold names and ids, and a page gets sent on.

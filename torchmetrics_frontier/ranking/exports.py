@@ -6,7 +6,9 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from torchmetrics_frontier._runtime.exceptions import needs_extra
+lazy import pandas as pd
+
+from torchmetrics_frontier._runtime.exceptions import require_extra
 from torchmetrics_frontier.ranking.columns import Entry, Sheet
 
 _FINDINGS_PRINTED = 3
@@ -99,8 +101,7 @@ def as_latex(sheet: Sheet) -> str:
 
 
 def as_frame(sheet: Sheet, index: Sequence[Any]) -> Any:
-    with needs_extra("tables"):
-        import pandas as pd
+    require_extra("tables", "pandas")
     numbers: dict[str, Sequence[Any]] = {}
     for column in sheet.columns:
         numbers[column.name] = column.values

@@ -3,12 +3,14 @@
 import base64
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import jinja2
+lazy from PIL import Image
 
-from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier._runtime.exceptions import require_extra
 from torchmetrics_frontier.estimation.curves import CURVE_AXES
 from torchmetrics_frontier.quantizers.learned.blur import DEVIATIONS
 from torchmetrics_frontier.ranking.columns import Sheet
@@ -26,7 +28,7 @@ class Axis(NamedTuple):
     ticks: Mapping[float, str]
 
     @classmethod
-    def reaching(cls, label: str, lines: Sequence[Sequence[float]]) -> "Axis":
+    def reaching(cls, label: str, lines: Iterable[Iterable[float]]) -> Axis:
         top = max((value for line in lines for value in line if math.isfinite(value)), default=0) or 1
         unit = 10 ** math.floor(math.log10(top / 5))
         step = next(unit * factor for factor in (1, 2, 5, 10) if top <= 5 * unit * factor)
@@ -48,8 +50,6 @@ class Chart(NamedTuple):
 
 def render(sheet: Sheet, reports: Sequence[TwoSampleReport | None], examples: Sequence[Examples], origin: str) -> str:
     """By the sheet's rows, the `reports` whose verdicts and curves are shown, and the `examples`."""
-    import jinja2
-
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("torchmetrics_frontier", "ranking"),
         autoescape=True,
@@ -109,8 +109,7 @@ def _curves(reports: Mapping[int, TwoSampleReport]) -> Chart | None:
 
 
 def _picture(pixels: np.ndarray[Any, Any]) -> str:
-    with needs_extra("models"):
-        from PIL import Image
+    require_extra("models", "PIL")
     file = io.BytesIO()
     image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
     # Tiny images are shown enlarged, where JPEG's blocks would pass for the model's faults.

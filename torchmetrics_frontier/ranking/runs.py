@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from torchmetrics_frontier._runtime.devices import CPU
 from torchmetrics_frontier.neighbours.prdc import PARTS
 from torchmetrics_frontier.two_sample.uncertainty import Difference, Influences
 
-SomeReport = TypeVar("SomeReport")
 _AVERAGED = ("value", "sharp", "coarse", "missing", "excess", "by_blur", "curve", "coarse_curve", *PARTS)
 
 
@@ -48,7 +47,7 @@ def error_of_mean(values: Sequence[float]) -> float:
     return float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
 
 
-def mean_report(reports: Sequence[SomeReport]) -> SomeReport:
+def mean_report[SomeReport](reports: Sequence[SomeReport]) -> SomeReport:
     """The first run's report, with the mean of each value and curve."""
     first: Any = reports[0]
     if len(reports) == 1:
@@ -88,7 +87,7 @@ class Integrals:
         shared = np.mean([_variance(run) for run in self.influences]) - self._unshared()
         return math.sqrt(np.maximum(0, shared) + self._of_spread())
 
-    def minus(self, other: "Integrals") -> Difference:
+    def minus(self, other: Integrals) -> Difference:
         """By Welch's test, with the shared noise as known."""
         value = float(np.mean(self.values) - np.mean(other.values))
         pairs = [ours.minus(theirs) for ours, theirs in product(self.influences, other.influences)]

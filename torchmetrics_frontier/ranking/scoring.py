@@ -38,7 +38,7 @@ class Side:
         finite = (all(batch.isfinite().all() for batch in rows.batches) for rows in self.rows.values())
         return len(self) >= MIN_ROWS and any(finite)
 
-    def subset(self, positions: Integers) -> "Side":
+    def subset(self, positions: Integers) -> Side:
         if len(positions) == len(self):
             return self
         index, distinct = torch.from_numpy(positions), {id(rows): rows for rows in self.rows.values()}

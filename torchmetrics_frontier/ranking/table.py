@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+lazy from scipy.stats import studentized_range
+
 from torchmetrics_frontier._runtime.serialization import plain
 from torchmetrics_frontier.explaining.findings import Finding
 from torchmetrics_frontier.metrics.guests import ValueReport
@@ -18,6 +20,8 @@ from torchmetrics_frontier.ranking.examples import Examples
 from torchmetrics_frontier.ranking.runs import Integrals
 from torchmetrics_frontier.two_sample.report import FrontierIntegralReport, TwoSampleReport
 from torchmetrics_frontier.two_sample.uncertainty import Difference
+lazy from torchmetrics_frontier.plotting.samples import plot_named
+lazy from torchmetrics_frontier.plotting.values import plot_models
 
 ModelReport = TwoSampleReport | CopyReport | PRDCReport | ValueReport
 #: The chance that any of several equally good models is told from the best of them.
@@ -84,8 +88,6 @@ class Comparison:
         """
         if len(ranking := self.ranking) < 2 or not self._integrals:
             return []
-        from scipy.stats import studentized_range  # slow to import
-
         # The `p_value` of a pair whose gap is just the critical range.
         least = math.erfc(studentized_range.ppf(1 - _LEVEL, len(ranking), math.inf) / 2)
         alike = (model for model in ranking[1:] if self._copies(model) == self._copies(ranking[0]))
@@ -156,16 +158,12 @@ class Comparison:
 
     def plot(self) -> tuple[Any, Any]:
         """The first metric's values with their errors, beside the models' curves. It returns `(figure, axes)`."""
-        from torchmetrics_frontier.plotting.values import plot_models
-
         (metric, higher_is_better), models = next(iter(self._higher_is_better.items())), self._in_order()
         copy_rates = [self._copy_rate(model).value if self._copies(model) else 0.0 for model in models]
         return plot_models({model: self.reports[model][metric] for model in models}, bool(higher_is_better), copy_rates)
 
     def plot_examples(self, model: str) -> tuple[Any, Any] | None:
         """A model's missed, invented and copied samples. It returns `(figure, axes)`, or `None` without any."""
-        from torchmetrics_frontier.plotting.samples import plot_named
-
         missed, invented, copied = self._examples[model]
         rows = {"missed\nreal": missed, "invented\nfake": invented}
         if self._copies(model):

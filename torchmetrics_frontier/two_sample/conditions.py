@@ -34,7 +34,7 @@ class Classes:
     rows_per_group: float
 
     @classmethod
-    def of(cls, sets: SampleSets, world: World) -> "Classes":
+    def of(cls, sets: SampleSets, world: World) -> Classes:
         """Every rank must call it."""
         own_rows = {name: rows.shard.rows for name, rows in sets.items() if rows.shard.rows}
         held = world.run(lambda: {n: conditions_of(rows).as_tensor().cpu().numpy() for n, rows in own_rows.items()})

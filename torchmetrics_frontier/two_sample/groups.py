@@ -139,11 +139,12 @@ def _without_conditions(sets: SampleSets) -> SampleSets:
 
 def _clumps(links: Integers, copies: Integers, sides: Integers, most_fakes: float) -> tuple[Integers, bool]:
     """Each row's clump or −1, given the `links` between classes of `copies`, and whether many were too large to use."""
-    clumps = _components(copies.max() + 1, links)
+    clumps = _components(int(copies.max()) + 1, links)
     real, fake = (np.bincount(clumps[np.unique(copies[sides == side])], minlength=clumps.max() + 1) for side in (0, 1))
     is_mode = are_independent(real, fake) | (fake > most_fakes) | is_too_large(real) | is_too_large(fake) & (real == 0)
     is_used = ~is_mode & (real + fake > 1)
-    return np.where(is_used[clumps], clumps, -1)[copies], real[is_too_large(real) & (fake == 0)].sum() > real.sum() / 2
+    is_dependent = bool(real[is_too_large(real) & (fake == 0)].sum() > real.sum() / 2)
+    return np.where(is_used[clumps], clumps, -1)[copies], is_dependent
 
 
 def _link(

@@ -90,7 +90,7 @@ class Space:
     has_windows: bool
 
     @classmethod
-    def fit(cls, rows: Tensor, sample: Sample) -> "Space":
+    def fit(cls, rows: Tensor, sample: Sample) -> Space:
         """From the `rows` of a sample, which are distinct."""
         # Few columns leave neighbours so near that float32 cannot tell them from copies.
         last = rows[-_ROWS_FOR_AXES:].to(torch.float64 if rows.shape[1] <= 16 else torch.float32)

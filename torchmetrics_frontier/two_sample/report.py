@@ -43,7 +43,7 @@ class Cell:
     examples: tuple[Example, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TwoSampleReport(Report):
     """The value of a two-sample metric, with what is needed to read it.
 
@@ -152,7 +152,7 @@ class TwoSampleReport(Report):
         return [f"{self.name}: {', '.join(ranges)}"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FrontierIntegralReport(TwoSampleReport):
     """A `TwoSampleReport` with the frontier integral's error and parts.
 

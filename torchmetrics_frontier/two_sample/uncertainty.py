@@ -47,7 +47,7 @@ class Influences:
     degrees: float = math.inf
 
     @classmethod
-    def of(cls, evaluation: Evaluation, preset: Preset, score: IntegralScore, world: World) -> "Influences":
+    def of(cls, evaluation: Evaluation, preset: Preset, score: IntegralScore, world: World) -> Influences:
         """Every rank must call it."""
         if not evaluation.tally.counts:
             return cls({}, Groups(), math.nan)
@@ -62,7 +62,7 @@ class Influences:
         return replace(averaged, other_variance=max(0.0, float(observed - _explained(by_run, world))) / len(by_run))
 
     @classmethod
-    def _of_rows(cls, tally: Tally, sets: SampleSets) -> "Influences":
+    def _of_rows(cls, tally: Tally, sets: SampleSets) -> Influences:
         """In fixed cells, averaged over the runs or levels.
 
         Averaging their variances instead would ignore the noise that averaging removes, and be twice too high in many
@@ -77,7 +77,7 @@ class Influences:
         return cls(by_side, sets["real"].groups)
 
     @classmethod
-    def _of_learner(cls, fits: Sequence[Evaluation], score: IntegralScore, world: World) -> "Influences":
+    def _of_learner(cls, fits: Sequence[Evaluation], score: IntegralScore, world: World) -> Influences:
         """Of the first fit. The others show how much of its value is luck."""
         by_fit, sets = [cls._of_rows(fit.tally, fit.sets) for fit in fits], fits[0].sets
         scores = np.array([np.concatenate(list(fit.scores().values())) for fit in fits])
@@ -114,7 +114,7 @@ class Influences:
         squares = float(np.square(self.independent(world)).sum())
         return math.sqrt(sum(world.gather(lambda: squares)) + self.other_variance)
 
-    def minus(self, other: "Influences") -> "Influences":
+    def minus(self, other: Influences) -> Influences:
         """In one process. Noise that two models share cancels, and that of unrelated rows adds up.
 
         Groups meet by their names, and generated rows that are alone by their positions.
@@ -130,7 +130,7 @@ class Influences:
             by_side = {side: self.by_side[side] - other.by_side[side] for side in SIDES}
         return Influences(by_side, groups, self.other_variance + other.other_variance, self.degrees + other.degrees)
 
-    def at(self, positions: Integers, length: int) -> "Influences":
+    def at(self, positions: Integers, length: int) -> Influences:
         """In one process, with the generated rows at these `positions`, so that the samples of one latent meet."""
         if not self.by_side:
             return self
@@ -157,7 +157,7 @@ def _refits(evaluation: Evaluation, preset: Preset, world: World) -> list[Evalua
     return [learn(sets, replace(preset, seed=int(seed)), evaluation.classes, world) for seed in seeds]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Difference(Report):
     """One model's frontier integral minus another's. It is negative if the first is the better.
 
@@ -172,7 +172,7 @@ class Difference(Report):
     p_value: float
 
     @classmethod
-    def of(cls, value: float, influences: Influences, world: World) -> "Difference":
+    def of(cls, value: float, influences: Influences, world: World) -> Difference:
         """By Student's t, with Welch and Satterthwaite's degrees of freedom."""
         stderr = influences.stderr(world)
         if stderr == 0:

@@ -450,7 +450,6 @@ def test_loading_draws_no_progress_bar_into_a_file(text_folder, capfd):
 
 @pytest.mark.parametrize("extractor", [ImageFeatures, TextFeatures])
 def test_a_missing_extra_gives_the_install_command(monkeypatch, extractor):
-    for name in ("transformers", "transformers.models.auto.image_processing_auto"):
-        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[models\]"'):
         extractor()

@@ -1,5 +1,6 @@
 """Figures of reports, values and samples."""
 
+import subprocess
 import sys
 
 import matplotlib.pyplot as plt
@@ -81,13 +82,11 @@ def test_gilbo_diagnostics():
     assert sum(bar.get_height() for bar in histogram.patches) == 40
 
 
-def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith(plotting.__name__)]:
-        monkeypatch.delitem(sys.modules, name)
-    monkeypatch.delattr("torchmetrics_frontier.plotting")
-    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[plot\]"'):
-        FI.make().plot(torch.tensor(0.1))
+def test_a_missing_extra_gives_the_install_command():
+    without = "import sys, torchmetrics; sys.modules['matplotlib'] = None"
+    code = f"{without}; from torchmetrics_frontier import FrontierIntegral; FrontierIntegral().plot(0.1)"
+    errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert 'extra of torchmetrics_frontier: run `pip install ".[plot]"`' in errors
 
 
 def test_galleries_show_a_tables_rows_a_videos_frames_and_a_series_lines():

@@ -11,8 +11,9 @@ from typing import IO, Any, Literal
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
+lazy from PIL import Image
 
-from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier._runtime.exceptions import require_extra
 from torchmetrics_frontier.data.extracted import array_names
 from torchmetrics_frontier.data.pictures import Pictures
 
@@ -58,8 +59,7 @@ class ArrayFile:
     def batches(self, part: range, size: int) -> Iterator[Any]:
         for batch in self._arrays(part, size):
             if self.holds_pictures:
-                with needs_extra("models"):
-                    from PIL import Image
+                require_extra("models", "PIL")
                 yield Pictures(map(Image.fromarray, batch[..., 0] if batch.shape[3] == 1 else batch))
             else:
                 yield batch.tolist() if self.dtype.kind == "U" else batch

@@ -6,7 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from torchmetrics_frontier._runtime.exceptions import needs_extra
+lazy from PIL import Image, ImageOps
+
+from torchmetrics_frontier._runtime.exceptions import require_extra
 from torchmetrics_frontier._runtime.threads import map_ahead, one_ahead
 from torchmetrics_frontier.data.extracted import Listing
 from torchmetrics_frontier.data.pictures import Pictures
@@ -96,15 +98,12 @@ def _image_paths(folder: Path) -> Iterator[str]:
 
 
 def _open(path: str) -> Any:
-    with needs_extra("models"):
-        from PIL import Image
+    require_extra("models", "PIL")
     with _named_if_unreadable(path):
         return Image.open(path)
 
 
 def _decode(image: Any) -> Any:
-    from PIL import ImageOps
-
     with _named_if_unreadable(image.filename), image:
         # A camera's MPO file is one photograph, with previews or depth maps behind it.
         if getattr(image, "is_animated", False) and image.format != "MPO":

@@ -9,8 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import fsspec
+lazy import pandas as pd
+lazy import pyarrow
+lazy from pyarrow import compute
+lazy from pyarrow import csv as arrow_csv
 
-from torchmetrics_frontier._runtime.exceptions import needs_extra
+from torchmetrics_frontier._runtime.exceptions import require_extra
 from torchmetrics_frontier.data import spelling
 from torchmetrics_frontier.data.files.texts import as_text
 from torchmetrics_frontier.data.tables import as_frame, typed
@@ -24,9 +28,7 @@ _PROBED_ROWS = 200
 
 def read_table(path: Path, as_written: bool = False) -> Any:
     """A pandas frame of numbers, dates and texts. `as_written` leaves all of a CSV file as texts."""
-    with needs_extra("tables"):
-        import pandas as pd
-        import pyarrow
+    require_extra("tables", "pandas", "pyarrow")
     try:
         frame = (
             as_frame(pd.read_parquet(path), str(path))
@@ -41,8 +43,6 @@ def read_table(path: Path, as_written: bool = False) -> Any:
 
 
 def _read_csv(path: Path, as_written: bool) -> Any:
-    import pandas as pd
-
     with fsspec.open(str(path), compression="gzip" if path.suffix.lower() == ".gz" else None, expand=False) as file:
         text = as_text(file.read(), path)
     separator = max(_SEPARATORS, key=lambda sign: _regularity(_first_rows(text, sign)))
@@ -96,9 +96,6 @@ def _is_data(names: list[str], rows: list[list[str]]) -> bool:
 
 def _cells(body: str, separator: str, width: int, path: Path) -> Any:
     """As stripped strings."""
-    import pyarrow
-    from pyarrow import compute
-    from pyarrow import csv as arrow_csv
 
     def judge(row: Any) -> str:
         return "error" if row.text.strip(f' \t"{separator}') else "skip"

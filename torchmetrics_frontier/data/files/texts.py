@@ -47,7 +47,7 @@ def _look_up(record: Any, field: str) -> list[Any]:
     try:
         for key in [field] if isinstance(record, dict) and field in record else field.split("."):
             record = record[int(key)] if isinstance(record, list) else record[key]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return []
     return [record]
 

@@ -34,7 +34,7 @@ class Regression:
     noise: StudentT
 
     @classmethod
-    def fit(cls, task: Task) -> tuple["Regression", Reading]:
+    def fit(cls, task: Task) -> tuple[Regression, Reading]:
         """The one that validates best, and its reading of the training pairs, whose guesses leave out their own."""
         (samples, latents), fits = task.train, []
         for view, lead in ((Standardized.fit(samples), 0.0), (NormalScores.fit(samples), _LEAD)):

@@ -23,7 +23,7 @@ class Ridge:
     mean: Tensor
 
     @classmethod
-    def fit(cls, components: Tensor, squares: Tensor, targets: Tensor) -> tuple["Ridge", Tensor]:
+    def fit(cls, components: Tensor, squares: Tensor, targets: Tensor) -> tuple[Ridge, Tensor]:
         count, mean = len(targets), targets.double().mean(0)
         centred, unit = targets.double() - mean, components / squares.sqrt()
         effects = unit.T @ centred
@@ -63,7 +63,7 @@ class Neighbours:
     latents: Tensor
 
     @classmethod
-    def fit(cls, points: Tensor, latents: Tensor) -> "Neighbours":
+    def fit(cls, points: Tensor, latents: Tensor) -> Neighbours:
         return cls(linalg.as_targets(points[:_MOST_NEIGHBOURS]), latents[:_MOST_NEIGHBOURS])
 
     def __call__(self, points: Tensor, leave_out: bool = False) -> Tensor:

@@ -34,7 +34,7 @@ class Bumps(NamedTuple):
     log_sharpness: Tensor
 
     @classmethod
-    def of(cls, outputs: Tensor) -> "Bumps":
+    def of(cls, outputs: Tensor) -> Bumps:
         logits, centres, log_sharpness = outputs.chunk(3, 1)
         return cls(logits.log_softmax(1), centres, hardtanh(log_sharpness, -4, 8))
 

@@ -53,7 +53,7 @@ class Tables:
     log_probs: Tensor
 
     @classmethod
-    def fit(cls, train: Sequence[Tensor], validation: Sequence[Tensor]) -> "Tables":
+    def fit(cls, train: Sequence[Tensor], validation: Sequence[Tensor]) -> Tables:
         """Count the training pairs, and keep for each latent the table that validates best.
 
         Each part is guesses and values of shape (n, d), in the normal chart.

@@ -24,7 +24,7 @@ class Task:
     max_steps: int | None
     draw: Callable[[int], Tensors] | None
 
-    def map(self, function: Callable[..., Tensors], *of_training: object) -> "Task":
+    def map(self, function: Callable[..., Tensors], *of_training: object) -> Task:
         """The training pairs get further arguments, since what was fitted on them must leave each one out."""
         draw, train = self.draw, function(*self.train, *of_training)
         fresh = None if draw is None else lambda count: function(*draw(count))

@@ -19,7 +19,7 @@ class Standardized:
     limit: Tensor
 
     @classmethod
-    def fit(cls, samples: Tensor) -> "Standardized":
+    def fit(cls, samples: Tensor) -> Standardized:
         centre = linalg.quantile(samples[:255], 0.5)
         scale = linalg.quantile((samples / 2 - centre / 2).abs().amax(1), 0.9)
         scale = torch.where(scale > 0, scale, 1.0).clamp(min=torch.finfo(torch.float32).tiny)
@@ -53,7 +53,7 @@ class NormalScores:
     scores: Tensor
 
     @classmethod
-    def fit(cls, samples: Tensor) -> "NormalScores":
+    def fit(cls, samples: Tensor) -> NormalScores:
         columns = (samples[: max(500, 2**23 // samples.shape[1])] / 2).T.contiguous().sort(1).values
         count = columns.shape[1]
         levels = torch.special.ndtr(torch.linspace(-3.6, 3.6, 25, device=samples.device))
@@ -79,7 +79,7 @@ class Components:
     squares: Tensor
 
     @classmethod
-    def fit(cls, view: Standardized | NormalScores, samples: Tensor) -> tuple["Components", Tensor]:
+    def fit(cls, view: Standardized | NormalScores, samples: Tensor) -> tuple[Components, Tensor]:
         """Also returns the components of `samples`."""
         points = torch.cat([view(block) for block in samples.split(512)])
         mean = points.mean(0)

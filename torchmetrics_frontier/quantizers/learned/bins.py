@@ -41,7 +41,7 @@ def joined(real: Floats, fake: Floats) -> Integers:
     return _without_reversals(np.bincount(index, real), np.bincount(index, real + fake))[index]
 
 
-def _without_reversals(real: Integers, pooled: Integers) -> Integers:
+def _without_reversals(real: Floats, pooled: Floats) -> Integers:
     """If both sides have exactly equal numbers of some class, the other folds' surplus gives a row's side away.
 
     The score then points the wrong way. That is no difference between the distributions, so it must not be counted.

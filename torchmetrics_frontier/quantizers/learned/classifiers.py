@@ -34,7 +34,7 @@ class Examples(NamedTuple):
     weights: Tensor
 
     @classmethod
-    def of(cls, geometry: Geometry, columns: Tensor, sample: Sample, names: Keys, seed: int) -> "Examples":
+    def of(cls, geometry: Geometry, columns: Tensor, sample: Sample, names: Keys, seed: int) -> Examples:
         """Repeated rows weigh next to nothing, since their copies are in every fold."""
         counts, device = sample.counts * ~are_repeated(sample) + 1e-9, columns.device
         weights = torch.from_numpy(counts.T * Balance.of(counts.sum(1), 1.0)[:2]).float().to(device)
@@ -61,7 +61,7 @@ class Network(_FittedAlready):
     layers: list[tuple[Tensor, Tensor]]
 
     @classmethod
-    def train(cls, geometry: Geometry, examples: Examples, generator: torch.Generator) -> "Network":
+    def train(cls, geometry: Geometry, examples: Examples, generator: torch.Generator) -> Network:
         inputs, pooled = _inputs(geometry, examples.reading)[0], examples.weights.sum(1)
         widths = pairwise((inputs.shape[1], _HIDDEN, _HIDDEN, 1))
         layers = [_layer(*pair, generator, inputs.device) for pair in widths]
@@ -94,7 +94,7 @@ class NeighbourVote(_FittedAlready):
     weights: Tensor
 
     @classmethod
-    def train(cls, geometry: Geometry, examples: Examples, generator: torch.Generator) -> "NeighbourVote":
+    def train(cls, geometry: Geometry, examples: Examples, generator: torch.Generator) -> NeighbourVote:
         targets = linalg.as_targets(_on_one_scale(geometry, examples.reading)[0])
         return cls(geometry, targets, examples.folds, examples.weights)
 

@@ -40,7 +40,7 @@ class Scaling:
     deviations: Tensor
 
     @classmethod
-    def fit(cls, rows: Tensor, radius: float, snapping: Snapping | None = None) -> "Scaling":
+    def fit(cls, rows: Tensor, radius: float, snapping: Snapping | None = None) -> Scaling:
         rows = snapping(rows) if snapping else rows
         probed = probe(rows)[:_FEWEST_PROBED].T.double().contiguous()
         centre = linalg.quantile(probed[:, :63].T, 0.5)
@@ -78,13 +78,13 @@ class Coding:
     """
 
     stride: int
-    slots: "Slots"
+    slots: Slots
     recurring: Tensor
     ranks: Tensor
     values: Tensor
 
     @classmethod
-    def fit(cls, columns: Tensor) -> "Coding":
+    def fit(cls, columns: Tensor) -> Coding:
         stride = -(-columns.shape[1] // _MOST_CODED)
         ordered = probe(columns[:, ::stride]).T.contiguous().sort(1).values
         (width, length), slots = ordered.shape, Slots.fit(ordered[:, 0], ordered[:, -1])
@@ -122,7 +122,7 @@ class Slots:
     lasts: Tensor
 
     @classmethod
-    def fit(cls, lowest: Tensor, highest: Tensor) -> "Slots":
+    def fit(cls, lowest: Tensor, highest: Tensor) -> Slots:
         """The first and the last slot are for values beyond these."""
         count = min(_MOST_SLOTS, max(_FEWEST_SLOTS, _ALL_SLOTS // len(lowest)))
         steps = (count - 2.5) / (highest - lowest).clamp(min=1e-20)

@@ -41,7 +41,7 @@ class ClassLabels:
     labels: Tensor
 
     @classmethod
-    def fit(cls, words: Tensor, sampled_share: float) -> "ClassLabels":
+    def fit(cls, words: Tensor, sampled_share: float) -> ClassLabels:
         distinct, counts = as_labels(words).unique(return_counts=True)
         count = max(1, min(_MAX_CLASSES, int((counts >= _MIN_CLASS_SIZE * sampled_share).sum())))
         return cls(distinct[counts.argsort(descending=True, stable=True)[:count].sort().values])
@@ -64,7 +64,7 @@ class Vectors:
     whitening: Tensor
 
     @classmethod
-    def fit(cls, vectors: Tensor) -> "Vectors":
+    def fit(cls, vectors: Tensor) -> Vectors:
         scaling = Scaling.fit(vectors, 1.0)
         scaling = replace(scaling, factors=(scaling.factors > 0) / scaling.deviations)
         squares, axes = linalg.principal_axes(scaling(vectors.clone()), torch.float64)
@@ -99,7 +99,7 @@ class Dependence:
     canonical: tuple[Tensor, Tensor] | None
 
     @classmethod
-    def fit(cls, geometry: Geometry, columns: Tensor, conditions: Tensor, sample: Sample) -> "Dependence":
+    def fit(cls, geometry: Geometry, columns: Tensor, conditions: Tensor, sample: Sample) -> Dependence:
         layout = sample.sets["real"].layout.condition
         sampled_share = float(sample.set_weights.sum()) / sum(rows.size for rows in sample.sets.values())
         kind = ClassLabels.fit(conditions, sampled_share) if layout and layout.is_labels else Vectors.fit(conditions)

@@ -35,11 +35,11 @@ class Seats(NamedTuple):
     draws: Tensor
 
     @classmethod
-    def unpack(cls, places: Tensor, facts: Tensor) -> "Seats":
+    def unpack(cls, places: Tensor, facts: Tensor) -> Seats:
         """`facts` hold a bit for each of the three flags, and above those the draw."""
         return cls(places, facts & 1, (facts & 2).div(2), (facts & 4).div(4), facts >> 3)
 
-    def at(self, *index: int | slice) -> "Seats":
+    def at(self, *index: int | slice) -> Seats:
         return Seats(*(part[index] for part in self))
 
 
@@ -54,7 +54,7 @@ class Balance(NamedTuple):
     repeats: float
 
     @classmethod
-    def of(cls, sizes: Floats, repeats: float) -> "Balance":
+    def of(cls, sizes: Floats, repeats: float) -> Balance:
         real, fake = 2 * sizes[::-1] / sizes.sum()
         return cls(float(real), float(fake), repeats)
 
@@ -101,7 +101,7 @@ class Folds:
         least: int,
         levels: Sequence[int],
         device: torch.device,
-    ) -> "Folds":
+    ) -> Folds:
         """Rows with equal `tickets` share their noise and their levels.
 
         A level scores `least` rows a side, or a seventh of them if that is more. Each row then has one blurred level.
@@ -115,7 +115,7 @@ class Folds:
         seats_of_rows[order] = np.flatnonzero(positions >= 0)
 
         def by_seat(values: NDArray[Any]) -> NDArray[Any]:
-            return np.append(values, values.dtype.type(0))[positions]
+            return np.asarray(np.append(values, values.dtype.type(0))[positions])
 
         draws = ((mixed >> np.uint64(1)) % np.uint64(NUM_DRAWS)).astype(np.int64)
         shares = np.clip(least / sizes, 1 / _NUM_BLURRED, 1)
@@ -166,6 +166,6 @@ def without_each_fold(by_fold: Tensor) -> Tensor:
 
 def _padded(values: Integers, lengths: Integers) -> Integers:
     """In consecutive rows of these lengths, which are filled up with −1."""
-    table = np.full((len(lengths), max(1, lengths.max())), -1)
+    table = np.full((len(lengths), int(lengths.max(initial=1))), -1)
     table[np.arange(table.shape[1]) < lengths[:, None]] = values
     return table

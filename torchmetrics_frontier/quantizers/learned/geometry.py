@@ -113,7 +113,7 @@ class Geometry:
     noise_scales: Tensor
 
     @classmethod
-    def fit(cls, columns: Tensor, scaling: Scaling, generator: torch.Generator) -> "Geometry":
+    def fit(cls, columns: Tensor, scaling: Scaling, generator: torch.Generator) -> Geometry:
         """From the sample's scaled `columns`."""
         coding, (variances, principal) = Coding.fit(columns), _principal_axes(columns, generator)
         points = linalg.product(columns, _for_clustering(scaling)[:, None] * principal[:, :NUM_LEADING])

@@ -33,7 +33,7 @@ class Tree(NamedTuple):
     sizes: list[int]
 
     @classmethod
-    def fit(cls, points: Tensor) -> tuple["Tree", Tensor]:
+    def fit(cls, points: Tensor) -> tuple[Tree, Tensor]:
         """Also gives the points' finest cells. They come in a random order, so the first ones are the seeds."""
         some = points[:_CLUSTERED_ROWS]
         starts = some[: max(1, min(_NUM_SEEDS, len(some) // 4))]
@@ -97,9 +97,7 @@ class Mixture:
     log_shares: Tensor
 
     @classmethod
-    def fit(
-        cls, rows: Tensor, axes: Tensor, variances: Tensor, cells: Tensor, num_cells: int, floor: float
-    ) -> "Mixture":
+    def fit(cls, rows: Tensor, axes: Tensor, variances: Tensor, cells: Tensor, num_cells: int, floor: float) -> Mixture:
         """In the span of some principal `axes`. At least the share `floor` of their `variances` is within cells."""
         counts = linalg.group_counts(cells, num_cells)[:, None]
         means = linalg.group_sums(rows, cells, num_cells, rows.new_ones(len(rows))) @ axes / counts.clamp(min=1)
@@ -108,7 +106,7 @@ class Mixture:
         within, turn = within.maximum(floors @ turn.square()).flip(0).float(), oriented(turn.flip(1)).float()
         return cls(turn, within, means @ turn, (counts[:, 0] + 1e-6).div(len(rows)).log())
 
-    def blurred(self, noise: float) -> "Blurred":
+    def blurred(self, noise: float) -> Blurred:
         """`noise` is the variance of the blur."""
         spreads = self.variances + noise
         return Blurred(self.means, self.log_shares, spreads, self.variances / spreads)
@@ -141,7 +139,7 @@ class Frames:
     whitenings: Tensor
 
     @classmethod
-    def fit(cls, offsets: Tensor, cells: Tensor, centres: Tensor, membership: Tensor) -> "Frames":
+    def fit(cls, offsets: Tensor, cells: Tensor, centres: Tensor, membership: Tensor) -> Frames:
         """From the rows' `offsets` from the `centres` of their finest `cells`."""
         extended = torch.cat([offsets, torch.ones_like(offsets[:, :1])], 1)
         moments, centres = linalg.group_products(extended, cells, len(centres)).double(), centres.double()
@@ -160,7 +158,7 @@ class Frames:
         whitenings = oriented(axes.flip(2)) * variances[:, None].rsqrt()
         return cls(means[..., 0].float(), variances.float(), whitenings.float().contiguous())
 
-    def straightened(self, points: Tensor, sizes: list[int]) -> tuple["Frames", Tensor]:
+    def straightened(self, points: Tensor, sizes: list[int]) -> tuple[Frames, Tensor]:
         """The frames after Lloyd's steps at each scale of these `sizes`, and the points' cells among them."""
         points, ones = points[:, : self.means.shape[1]].contiguous(), points.new_ones(len(points))
         scales = [lloyd(points, ones, starts, search_from(points, starts)) for starts in self.means.split(sizes)]

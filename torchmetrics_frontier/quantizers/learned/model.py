@@ -52,7 +52,7 @@ class Model:
         radius: float,
         classifier: Classifier | None,
         plan: Plan,
-    ) -> "Model":
+    ) -> Model:
         """From the sample's `rows`, which it overwrites, and the `names` of their groups."""
         layout, generator = sample.sets["real"].layout, plan.generator(2)
         samples, conditions = rows.tensor_split([layout.sample_width], 1)

@@ -239,7 +239,7 @@ class Hands:
     decks: Integers
 
     @classmethod
-    def of(cls, counts: Integers, strata: Integers, rng: np.random.Generator) -> "Hands":
+    def of(cls, counts: Integers, strata: Integers, rng: np.random.Generator) -> Hands:
         """From each row's count on both sides. No hand has rows of two strata."""
         num_rows, size = counts.shape[1], max(1, int(counts.sum(1).min()) // _HANDS_PER_SIDE)
         saves_time = counts.sum() < size * num_rows
@@ -277,8 +277,8 @@ class Hands:
             for start in range(1, 1 + NUM_PERMUTATIONS, _CHUNK):
                 # One method takes time for each copy, and the other ten times as much for each hand.
                 if pooled.sum() < 10 * len(pooled):
-                    dealt = rng.multivariate_hypergeometric(pooled, real.sum(), _CHUNK, "count")
+                    dealt = rng.multivariate_hypergeometric(pooled, int(real.sum()), _CHUNK, "count")
                 else:
-                    dealt = rng.multivariate_hypergeometric(pooled, real.sum(), _CHUNK, "marginals")
+                    dealt = rng.multivariate_hypergeometric(pooled, int(real.sum()), _CHUNK, "marginals")
                 surplus[inside, start : start + _CHUNK] = (dealt - expected).T
         return surplus

@@ -53,7 +53,7 @@ class RepeatedRows:
     known_shares: Tensor
 
     @classmethod
-    def of(cls, geometry: Geometry, columns: Tensor, sample: Sample, seed: int) -> "RepeatedRows":
+    def of(cls, geometry: Geometry, columns: Tensor, sample: Sample, seed: int) -> RepeatedRows:
         groups, counts = sample.sets["real"].groups, sample.counts.sum(0) * are_repeated(sample)
         chosen = np.argsort(-counts, kind="stable")[: min(MOST_COMPARED, np.count_nonzero(counts))]
         others = sum(rows.size for rows in sample.sets.values()) - counts[chosen].sum()

@@ -29,7 +29,7 @@ class Snapping:
     targets: Tensor
 
     @classmethod
-    def fit(cls, rows: Tensor, counts: Integers, precision: torch.dtype) -> "Snapping | None":
+    def fit(cls, rows: Tensor, counts: Integers, precision: torch.dtype) -> Snapping | None:
         """From distinct rows and their counts on the sides. It is `None` unless they show values that were moved."""
         values, is_real = rows.cpu().numpy(), counts[0, : len(rows)] > 0
         (real, of_real), (fake, of_fake) = (np.unique(values[side], return_counts=True) for side in (is_real, ~is_real))

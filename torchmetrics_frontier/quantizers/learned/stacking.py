@@ -34,7 +34,7 @@ class Scale:
     deviations: Tensor
 
     @classmethod
-    def fit(cls, scores: Tensor, seats: Seats, world: World) -> "Scale":
+    def fit(cls, scores: Tensor, seats: Seats, world: World) -> Scale:
         def sums() -> dict[str, Tensor]:
             weights = (torch.stack([1 - seats.kinds, seats.kinds], 1) * seats.weights[:, None]).flatten(2)
             flat = scores.flatten(1, 2)
