@@ -17,8 +17,8 @@ _NUM_CHECKS, _MOST_STEPS_BETWEEN, _WARMUP_STEPS = 12, 500, 10
 _NUM_SEEN = 1024
 #: By default a network takes this many steps times the root of the number of training pairs: 397 for 7,000.
 _STEPS_PER_ROOT, _FEWEST_STEPS = 4.75, 280
-#: A short memory of the gradient suits a run of a few hundred steps.
-_BETAS = (0.8, 0.99)
+#: Gradients grow fast as a bump narrows. With a longer memory of their size, the steps would throw it off its mode.
+_BETAS = (0.8, 0.95)
 #: The best decay loses about this share of the gain on deep and on noisy generators alike.
 _SHARE_LOST, _PACE_OF_DECAY, _LEAST_DECAY, _MOST_DECAY = 0.28, 0.8, 0.2, 8.0
 #: In nats. Smaller gains and losses are chance.
