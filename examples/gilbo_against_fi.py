@@ -38,7 +38,8 @@ for build in (GAN, VAE):
         report = metric.report(num_classes=10, num_train=train_size)
         error = frontier_integral(images("t10k")[:num_pairs], samples)
         points.append((report.value, float(error)))
-        ax.annotate(str(width), points[-1], (0, 6), textcoords="offset points", ha="center")
+        height = 10 if len(points) % 2 else -11  # in turn above and below, since neighbours may lie close
+        ax.annotate(str(width), points[-1], (0, height), textcoords="offset points", ha="center", va="center")
         print(f"{build.__name__} with {width} latents, FI {points[-1][1]:.3f}\n{report}")
     ax.scatter(*zip(*points, strict=True), label=f"{build.__name__}, by number of latents")
 
@@ -46,6 +47,7 @@ for mark in report.landmarks:
     ax.axvline(mark.nats, color="grey", linestyle=":")
     ax.text(mark.nats, 1.01, mark.name, ha="center", transform=ax.get_xaxis_transform())
 ax.set(xlabel="Complexity: GILBO (nats, a lower bound)", ylabel="Frontier integral (lower is better)")
+ax.margins(y=0.08)
 ax.legend()
 figures = {
     "gilbo_against_fi": figure,
