@@ -54,7 +54,7 @@ class Tally:
         counts = [run.merged(cells) for run, cells in zip(self.counts, by_run, strict=True)]
         tables = [np.append(cells, UNCOUNTED) for cells in by_run]
         local_cells = {
-            name: np.stack([*map(np.take, tables, cells, strict=False)]) for name, cells in self.local_cells.items()
+            name: np.stack([*map(np.take, tables, cells, strict=True)]) for name, cells in self.local_cells.items()
         }
         return Tally(counts, local_cells, self.weights)
 
@@ -84,7 +84,7 @@ def count(local: dict[str, Integers], sets: SampleSets, world: World) -> Tally:
         return np.asarray(table[cells])
 
     by_run = world.reduce(occupied, unite)
-    local = {name: np.stack([*map(renumbered, runs, by_run, strict=False)]) for name, runs in local.items()}
+    local = {name: np.stack([*map(renumbered, runs, by_run, strict=True)]) for name, runs in local.items()}
     return count_all(local, [*map(len, by_run)], sets, world)
 
 

@@ -24,7 +24,7 @@ class Perceptron(nn.Module):
 
     def forward(self, inputs: Tensor, outputs: slice = slice(None)) -> Tensor:
         """It can compute only some of its `outputs`."""
-        weights = map(torch.mul, self.weights, self.masks, strict=False) if self.masks else self.weights
+        weights = map(torch.mul, self.weights, self.masks, strict=True) if self.masks else self.weights
         first, *middle, last = zip(weights, self.biases, strict=True)
         values = linear(inputs, *first).relu()
         for layer in middle:
