@@ -85,10 +85,6 @@ def run_with(packages, code, folder):
 def test_timm_features_are_timms_own(tmp_path):
     code = """
 import torch
-# This torchvision is built for CUDA, so its operators do not load. Its transforms need none.
-operators = torch.library.Library("torchvision", "FRAGMENT")
-for name in ("nms", "qnms"):
-    operators.define(f"{name}(Tensor boxes, Tensor scores, float threshold) -> Tensor")
 import timm
 from tests.unit.extractors.test_extractors import CROPS, PICTURES, ImageFeatures, assert_close
 
@@ -96,7 +92,7 @@ model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True, num_c
 transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
 assert_close(ImageFeatures("timm/resnet18.a1_in1k")(CROPS), model(torch.stack([*map(transform, PICTURES)])), 1e-3)
 """
-    run_with(["timm", "torchvision==0.28.0"], code, tmp_path)
+    run_with(["timm", "torchvision==0.29.2"], code, tmp_path)
 
 
 def test_a_masked_autoencoder_sees_all_patches_and_draws_nothing(tmp_path):
